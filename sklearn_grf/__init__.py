@@ -1,0 +1,1 @@
+"""Bayesian networks inside normalizing flows and variational autoencoders."""

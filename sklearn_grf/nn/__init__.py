@@ -1,0 +1,1 @@
+"""Plain torch: flows, solvers, objectives and queries."""

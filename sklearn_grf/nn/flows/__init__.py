@@ -1,0 +1,1 @@
+"""The flows, behind one interface."""
