@@ -1,0 +1,108 @@
+"""Root finders that invert flows. None of them returns an unconverged value silently."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+#: Maps values to their image, and to the slope of each output in its own input.
+ValueAndSlope = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+# While a root is not yet bracketed, one step grows |x| by at most this factor.
+_MAX_GROWTH = 1e3
+
+
+class InversionError(RuntimeError):
+    """A flow could not be inverted to the precision of its dtype."""
+
+
+@torch.no_grad()
+def solve_monotone(
+    function: ValueAndSlope, target: Tensor, start: Tensor, max_iter: int = 200
+) -> Tensor:
+    """Solve ``function(x) = target`` for each element, where the function is increasing.
+
+    Newton's step is taken while it stays inside the bracket of the root and shrinks fast
+    enough. Otherwise an open bracket grows geometrically and a closed one is halved. A converged
+    element is frozen, so that its result does not depend on the others.
+
+    Parameters
+    ----------
+    function : callable
+        Maps ``x`` to its value and slope, elementwise. Tolerances are relative, but not finer
+        than those of a number of size one, so inputs and values should be standardised.
+    target : Tensor
+        The values to reach, of any shape.
+    start : Tensor
+        The first guess, of the same shape.
+    max_iter : int, default=200
+        The greatest number of calls of `function`.
+
+    Returns
+    -------
+    Tensor
+        The roots, without gradients.
+
+    Raises
+    ------
+    InversionError
+        If a target is not finite, or is not reached.
+
+    Examples
+    --------
+    >>> def cubic(x):
+    ...     return x**3 + x, 3 * x**2 + 1
+    >>> solve_monotone(cubic, torch.tensor([-2.0, 10.0]), torch.zeros(2))
+    tensor([-1.,  2.])
+    """
+    _check_finite(target)
+    eps = torch.finfo(target.dtype).eps
+    rounding = 4 * eps * (1 + target.abs())
+    x = start
+    lower, upper = torch.full_like(x, -torch.inf), torch.full_like(x, torch.inf)
+    last = before_last = upper
+    done = torch.zeros_like(x, dtype=torch.bool)
+
+    for _ in range(max_iter):
+        value, slope = function(x)
+        error = value - target
+        lower, upper = torch.where(error < 0, x, lower), torch.where(error > 0, x, upper)
+        size = 1 + x.abs()
+        step = -error / slope
+        length = step.abs()
+        new = x + step
+
+        # Convergence is quadratic, so a step this short lands within rounding of the root.
+        landing = (length <= eps**0.75 * size) & (slope < torch.inf)
+        done = done | (~landing & ((error.abs() <= rounding) | (upper - lower <= 2 * eps * size)))
+        limit = _MAX_GROWTH * size
+        safe = (lower < new) & (new < upper) & (length <= torch.minimum(before_last / 2, limit))
+        safe = safe | landing | done
+        if not safe.all():
+            reach = torch.fmax(length, 2 * last).minimum(limit)
+            closed = upper - lower < torch.inf
+            fallback = torch.where(closed, _middle(lower, upper), x - error.sign() * reach)
+            new = torch.where(safe, new, fallback)
+
+        last, before_last = (new - x).abs(), last
+        x = torch.where(done, x, new)
+        done = done | landing
+        if done.all():
+            return x
+
+    raise InversionError(
+        f"{int((~done).sum())} of {done.numel()} values did not converge in {max_iter} iterations, "
+        f"the first with target {float(target[~done][0]):.6g}. The map does not reach that "
+        f"value within the range of {target.dtype}, or its weights are not finite."
+    )
+
+
+def _middle(lower: Tensor, upper: Tensor) -> Tensor:
+    """Halve a bracket: on a logarithmic scale where it spans orders of magnitude."""
+    wide = upper - lower > 1 + torch.minimum(lower.abs(), upper.abs())
+    return torch.where(wide, ((lower.asinh() + upper.asinh()) / 2).sinh(), lower / 2 + upper / 2)
+
+
+def _check_finite(target: Tensor) -> None:
+    if not target.isfinite().all():
+        raise InversionError("Only finite values can be inverted, but some are NaN or infinite.")
