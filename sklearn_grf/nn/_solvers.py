@@ -60,7 +60,7 @@ def solve_monotone(
     rounding = 4 * eps * (1 + target.abs())
     x = start
     lower, upper = torch.full_like(x, -torch.inf), torch.full_like(x, torch.inf)
-    last = before_last = upper
+    moved = last = before_last = upper
     done = torch.zeros_like(x, dtype=torch.bool)
 
     for _ in range(max_iter):
@@ -79,12 +79,13 @@ def solve_monotone(
         safe = (lower < new) & (new < upper) & (length <= torch.minimum(before_last / 2, limit))
         safe = safe | landing | done
         if not safe.all():
-            reach = torch.fmax(length, 2 * last).minimum(limit)
+            reach = torch.fmax(length, 2 * moved).minimum(limit)
             closed = upper - lower < torch.inf
             fallback = torch.where(closed, _middle(lower, upper), x - error.sign() * reach)
             new = torch.where(safe, new, fallback)
 
-        last, before_last = (new - x).abs(), last
+        moved = (new - x).abs()
+        last, before_last = torch.fmin(length, moved), last
         x = torch.where(done, x, new)
         done = done | landing
         if done.all():
