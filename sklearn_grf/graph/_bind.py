@@ -1,0 +1,239 @@
+"""Match the nodes of a graph with the columns of a table."""
+
+import difflib
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import combinations
+from numbers import Integral
+from typing import Any
+
+import networkx as nx
+
+from sklearn_grf.graph._parse import as_dag
+from sklearn_grf.graph._validation import check_node, check_size, list_names, natural_key
+
+_NO_NAMES = (
+    "The graph names its nodes ({nodes}), but X has no column names. Pass a data frame, or name "
+    "the columns with columns=[...]. After a scaler in a pipeline, keep the names with "
+    'set_output(transform="pandas").'
+)
+
+
+def bind(dag: Any, columns: Sequence[Hashable] | None, n_columns: int) -> nx.DiGraph:
+    """Match a graph with a table in which every node has a column.
+
+    Parameters
+    ----------
+    dag : graph-like or None
+        Anything that `as_dag` takes. None is fully connected in column order. Named nodes meet
+        columns by name and integers by position, unless the columns' own labels are integers.
+    columns : sequence or None
+        The columns' names, or None if the table has none.
+    n_columns : int
+        The number of columns.
+
+    Returns
+    -------
+    networkx.DiGraph
+        Its nodes are the columns' labels (their names, or ``0 .. n_columns - 1``) in column
+        order, and its edges are sorted likewise. A column that `dag` omits is an isolated node.
+
+    Examples
+    --------
+    >>> graph = bind([(2, 0)], ["a", "b", "c"], 3)
+    >>> list(graph), list(graph.edges)
+    (['a', 'b', 'c'], [('c', 'a')])
+    """
+    labels = _labels(columns, n_columns)
+    if dag is None:
+        check_size(n_columns * (n_columns - 1) // 2, f"dag=None on {n_columns:,} columns")
+        return _in_order(labels, combinations(labels, 2))
+
+    graph, unmatched = _match(as_dag(dag), labels)
+    if not unmatched:
+        return _in_order(labels, graph.edges)
+    named = [node for node in unmatched if isinstance(node, str)]
+    if named and columns is None:
+        raise ValueError(_NO_NAMES.format(nodes=list_names(named)))
+    others = f" Nor is there one for {list_names(unmatched[1:])}." if unmatched[1:] else ""
+    raise ValueError(
+        f"{_no_column(unmatched[0], graph, labels)}{others} Every node needs a column here; "
+        "SIReNVAE and BNInverter take graphs with hidden nodes."
+    )
+
+
+def bind_latent(
+    dag: Any,
+    columns: Sequence[Hashable] | None,
+    n_columns: int,
+    latent: Iterable[Hashable] | None = None,
+) -> tuple[nx.DiGraph, list]:
+    """Match a graph with a table, taking the nodes that have no column as latent.
+
+    Parameters
+    ----------
+    dag : graph-like
+        Anything that `as_dag` takes. Nodes meet columns as in `bind`.
+    columns : sequence or None
+        The columns' names, or None if the table has none.
+    n_columns : int
+        The number of columns.
+    latent : list, dict or None, default=None
+        All the latent nodes (a dict's keys), but for those that the graph itself marks. If None,
+        whatever looks like a misspelling is refused: a column that the graph omits, and a latent
+        whose name is a column's but for case, spaces or punctuation.
+
+    Returns
+    -------
+    graph : networkx.DiGraph
+        Its nodes are the columns' labels in column order, then the latents.
+    latent_names : list
+        In the order of `latent`, else sorted with numbers read as numbers.
+
+    Examples
+    --------
+    >>> graph, latent_names = bind_latent([("z10", "a"), ("z2", "b")], ["a", "b"], 2)
+    >>> list(graph), latent_names
+    (['a', 'b', 'z2', 'z10'], ['z2', 'z10'])
+    """
+    labels = _labels(columns, n_columns)
+    given = as_dag(dag)
+    graph, hidden = _match(given, labels)
+    if columns is None and hidden and len(hidden) == len(graph) and isinstance(hidden[-1], str):
+        raise ValueError(_NO_NAMES.format(nodes=list_names(hidden)))
+
+    marked = sorted(nx.get_node_attributes(given, "latent"), key=natural_key)
+    listed = [] if latent is None else _listed(latent, given)
+    declared = dict.fromkeys([*listed, *marked])
+    if observed := sorted(declared.keys() - hidden, key=natural_key):
+        raise ValueError(
+            f"X has a column for {list_names(observed)}, which latent= or the graph declares "
+            "latent. Drop the column from X, or do not declare the node latent."
+        )
+    undeclared = [node for node in hidden if node not in declared]
+    if latent is None:
+        _check_spelling(graph, labels, undeclared)
+    elif undeclared:
+        raise ValueError(
+            f"{_no_column(undeclared[0], graph, labels)} If it is hidden, add it to latent=, "
+            "which must list every latent."
+        )
+    if not hidden:
+        raise ValueError(
+            "The graph has no latent node: every node has a column in X. Add the hidden nodes "
+            "to the graph, drop their columns from X, or use GraphicalFlowDensity."
+        )
+
+    names = hidden if latent is None else list(declared)
+    graph = _in_order([*labels, *names], graph.edges)
+    _check_observed_descendants(graph, labels, names)
+    return graph, names
+
+
+def _labels(columns: Sequence[Hashable] | None, n_columns: int) -> list:
+    if columns is None:
+        return list(range(n_columns))
+    if len(columns) != n_columns:
+        raise ValueError(f"columns has {len(columns)} names, but X has {n_columns} columns.")
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise ValueError(f"More than one column is named {list_names(repeated)}. Rename them.")
+    return [check_node(name) if isinstance(name, str | Integral) else name for name in columns]
+
+
+def _match(graph: nx.DiGraph, labels: list) -> tuple[nx.DiGraph, list]:
+    """Rename positions after their columns, and list the nodes that have no column."""
+    known = set(labels)
+    if not any(isinstance(label, int) for label in labels):
+        renamed = {i: label for i, label in enumerate(labels) if i in graph}
+        for node in sorted(node for node in graph if isinstance(node, int)):
+            if str(node) in known and renamed.get(node) != str(node):
+                raise ValueError(
+                    f"The node {node} could mean the column at position {node} or the column "
+                    f"named '{node}'. Give the graph's nodes as strings."
+                )
+            if node in renamed and renamed[node] in graph:
+                raise ValueError(
+                    f"The graph has the column {renamed[node]!r} both by name and by its "
+                    f"position, {node}. Use one or the other."
+                )
+        if renamed:
+            graph = nx.relabel_nodes(graph, renamed)
+    return graph, sorted((node for node in graph if node not in known), key=natural_key)
+
+
+def _in_order(nodes: list, edges: Iterable[tuple]) -> nx.DiGraph:
+    """Build a graph in which no order depends on how the edges were listed."""
+    position = {node: i for i, node in enumerate(nodes)}
+    graph = nx.DiGraph()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from(sorted(edges, key=lambda edge: (position[edge[0]], position[edge[1]])))
+    return graph
+
+
+def _plain(name: Hashable) -> str:
+    return "".join(filter(str.isalnum, str(name).casefold()))
+
+
+def _nearest(name: Hashable, candidates: Iterable[Hashable]) -> Hashable:
+    def likeness(other: Hashable) -> float:
+        return difflib.SequenceMatcher(None, _plain(name), _plain(other)).ratio()
+
+    return max(candidates, key=likeness, default=None)
+
+
+def _no_column(node: Hashable, graph: nx.DiGraph, labels: list) -> str:
+    if graph.nodes[node].get("latent"):
+        return f"X has no column for the node {node!r}, which the graph marks as latent."
+    if isinstance(node, int):
+        return f"X has no column for the node {node}: its {len(labels)} columns count from 0."
+    # Among equally near columns, the one that the graph omits is the likelier to be meant.
+    nearest = _nearest(node, sorted(labels, key=graph.has_node))
+    return f"X has no column for the node {node!r}; the nearest is {nearest!r}."
+
+
+def _listed(latent: Iterable[Hashable], graph: nx.DiGraph) -> list:
+    if isinstance(latent, str) or not isinstance(latent, Iterable):
+        raise ValueError(f"latent must be a list of nodes or a dict: write latent=[{latent!r}].")
+    names = list(map(check_node, latent))
+    if isinstance(latent, set | frozenset):
+        names.sort(key=natural_key)
+    for name, count in Counter(names).items():
+        if name not in graph:
+            nearest = _nearest(name, sorted(graph, key=natural_key))
+            hint = "" if nearest is None else f"; the nearest is {nearest!r}"
+            raise ValueError(f"latent lists {name!r}, which is not a node of the graph{hint}.")
+        if count > 1:
+            raise ValueError(f"latent lists {name!r} more than once.")
+    return names
+
+
+def _check_spelling(graph: nx.DiGraph, labels: list, undeclared: list) -> None:
+    lookalikes = {_plain(label): label for label in labels}
+    for node in undeclared:
+        if _plain(node) in lookalikes:
+            raise ValueError(
+                f"The node {node!r} would be latent, but it looks like the column "
+                f"{lookalikes[_plain(node)]!r}. Correct the name, or list the latents in latent= "
+                "if the two do differ."
+            )
+    if omitted := [label for label in labels if label not in graph]:
+        nearest = _nearest(omitted[0], undeclared) if isinstance(omitted[0], str) else None
+        hint = "" if nearest is None else f" The nearest node without a column is {nearest!r}."
+        raise ValueError(
+            f"The graph does not mention the column {list_names(omitted)}.{hint} A misspelt node "
+            "would become a latent, so correct the name, drop the column, or list the latents in "
+            "latent= to model the column as an isolated node."
+        )
+
+
+def _check_observed_descendants(graph: nx.DiGraph, labels: list, latent: list) -> None:
+    informed = set(labels)
+    for node in reversed(list(nx.topological_sort(graph))):
+        if not informed.isdisjoint(graph.succ[node]):
+            informed.add(node)
+    if barren := [node for node in latent if node not in informed]:
+        raise ValueError(
+            f"The latent {list_names(barren)} has no observed descendant, so the data say "
+            "nothing about it. Remove it from the graph, give it a path to a column, or add its "
+            "column to X."
+        )
