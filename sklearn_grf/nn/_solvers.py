@@ -1,6 +1,8 @@
 """Root finders that invert flows. None of them returns an unconverged value silently."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -55,7 +57,7 @@ def solve_monotone(
     >>> solve_monotone(cubic, torch.tensor([-2.0, 10.0]), torch.zeros(2))
     tensor([-1.,  2.])
     """
-    _check_finite(target)
+    check_finite(target)
     eps = torch.finfo(target.dtype).eps
     rounding = 4 * eps * (1 + target.abs())
     x = start
@@ -98,12 +100,91 @@ def solve_monotone(
     )
 
 
+class Solution(NamedTuple):
+    """The last iterate of each row, the number of steps it took, and whether it converged."""
+
+    x: Tensor
+    n_iter: Tensor
+    converged: Tensor
+
+
+@dataclass(frozen=True)
+class FixedPointSolver:
+    """Solves ``f(x) = y`` row by row, where ``f(x) - x`` is a contraction.
+
+    Banach's step, ``x - (f(x) - y)``, always shrinks the residual, but only by the Lipschitz
+    constant. The Newton-like step, ``x - step_size (f(x) - y) / diag(J)``, is much faster and
+    converges only locally. A row therefore takes it only while its residual is under a ceiling
+    that falls with each such step, and otherwise takes Banach's.
+
+    Parameters
+    ----------
+    method : {"newton", "banach"}, default="newton"
+        The step.
+    tolerance : float, optional
+        The Euclidean norm of ``f(x) - y`` at which a row stops. By default, rounding error.
+    step_size : float, default=1.0
+        The factor of the Newton-like step, between 0 and 2.
+    max_iter : int, default=5000
+        The greatest number of steps. Banach's can need thousands.
+    """
+
+    method: Literal["newton", "banach"] = "newton"
+    tolerance: float | None = None
+    step_size: float = 1.0
+    max_iter: int = 5000
+
+    def __post_init__(self) -> None:
+        if self.method not in ("newton", "banach"):
+            raise ValueError(f"method must be 'newton' or 'banach', got {self.method!r}.")
+        if self.tolerance is not None and not self.tolerance >= 0:
+            raise ValueError(f"tolerance must be None or at least 0, got {self.tolerance}.")
+        if not 0 < self.step_size < 2:
+            raise ValueError(f"step_size must lie between 0 and 2, got {self.step_size}.")
+        if self.max_iter < 0:
+            raise ValueError(f"max_iter must be at least 0, got {self.max_iter}.")
+
+    @torch.no_grad()
+    def __call__(self, function: ValueAndSlope, y: Tensor) -> Solution:
+        """Iterate from ``x = y``, given the value of f and the diagonal of its Jacobian."""
+        eps = torch.finfo(y.dtype).eps
+        size = 1 + y.abs().amax(dim=1, keepdim=True)  # Keeps an outlier's norm from overflowing.
+        tolerance = 8 * eps if self.tolerance is None else self.tolerance / size
+        x = y
+        ceiling = promised = torch.full_like(size, torch.inf)
+        n_iter = torch.zeros_like(size, dtype=torch.long)
+
+        for iteration in range(self.max_iter + 1):
+            value, slope = function(x)
+            residual = value - y
+            norm = torch.linalg.vector_norm(residual / size, dim=1, keepdim=True)
+            converged = norm <= tolerance
+            active = norm > tolerance  # A NaN is neither.
+            if self.tolerance is None:
+                # Only rounding can keep Banach's step from shrinking a residual.
+                converged |= (norm >= promised) & (norm <= eps**0.5)
+                active &= ~converged
+            if iteration == self.max_iter or not active.any():
+                break
+
+            if self.method == "newton":
+                newton = norm <= ceiling
+                residual = torch.where(newton, residual / slope * self.step_size, residual)
+                ceiling = torch.where(newton, 0.9 * torch.minimum(ceiling, 4 * norm), ceiling)
+                norm = norm.masked_fill(newton & active, torch.inf)
+            promised = norm
+            x = torch.where(active, x - residual, x)
+            n_iter += active
+        return Solution(x, n_iter[:, 0], converged[:, 0])
+
+
 def _middle(lower: Tensor, upper: Tensor) -> Tensor:
     """Halve a bracket: on a logarithmic scale where it spans orders of magnitude."""
     wide = upper - lower > 1 + torch.minimum(lower.abs(), upper.abs())
     return torch.where(wide, ((lower.asinh() + upper.asinh()) / 2).sinh(), lower / 2 + upper / 2)
 
 
-def _check_finite(target: Tensor) -> None:
+def check_finite(target: Tensor) -> None:
+    """Raise an `InversionError` unless every value to invert is finite."""
     if not target.isfinite().all():
         raise InversionError("Only finite values can be inverted, but some are NaN or infinite.")

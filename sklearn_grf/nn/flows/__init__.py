@@ -1,1 +1,26 @@
 """The flows, behind one interface."""
+
+from sklearn_grf.nn.flows._affine import AffineFlow
+from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
+from sklearn_grf.nn.flows._continuous import ContinuousFlow
+from sklearn_grf.nn.flows._monotonic import MonotonicFlow
+from sklearn_grf.nn.flows._residual import ResidualFlow
+
+#: The values of the estimators' `flow` parameter.
+FLOWS: dict[str, type[Flow]] = {
+    "grf": ResidualFlow,
+    "affine": AffineFlow,
+    "monotonic": MonotonicFlow,
+    "continuous": ContinuousFlow,
+}
+
+__all__ = [
+    "FLOWS",
+    "AffineFlow",
+    "Architecture",
+    "ContinuousFlow",
+    "Flow",
+    "MonotonicFlow",
+    "Recipe",
+    "ResidualFlow",
+]

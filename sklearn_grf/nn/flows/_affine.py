@@ -1,0 +1,41 @@
+"""The affine graphical flow of Wehenkel and Louppe (2021), GNF-A."""
+
+from torch import Tensor
+
+from sklearn_grf.nn.flows._base import Recipe
+from sklearn_grf.nn.flows._masked import Network
+from sklearn_grf.nn.flows._stacked import StackedFlow
+
+# Far from the data a network's output grows without limit, and its exponential would overflow.
+_MAX_LOG_SCALE = 3.0
+
+
+class AffineFlow(StackedFlow):
+    """Blocks ``exp(s_i) (x_i + m_i)``, where a masked network gives s and m from the parents.
+
+    The inverse is in closed form, one generation of the graph at a time.
+    """
+
+    recipe = Recipe(learning_rate=1e-2, patience=24)
+    default_blocks = 4
+    default_activation = "tanh"
+    min_width = 96
+    parents_only = True
+    n_outputs = 2
+
+    def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+        shift, log_scale = network(x).chunk(2, dim=1)
+        log_scale = bound_log_scale(log_scale)
+        return (x + shift) * log_scale.exp(), log_scale
+
+    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
+        x = y
+        for _ in self.structure.generations:  # Each pass makes one more generation exact.
+            shift, log_scale = network(x).chunk(2, dim=1)
+            x = y / bound_log_scale(log_scale).exp() - shift
+        return x
+
+
+def bound_log_scale(log_scale: Tensor) -> Tensor:
+    """Bound a network's output smoothly, leaving small values as they are."""
+    return _MAX_LOG_SCALE * (log_scale / _MAX_LOG_SCALE).tanh()

@@ -1,0 +1,89 @@
+"""The structured continuous flow of Weilbach et al. (2020), SCCNF."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Generator, Tensor
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn._solvers import solve_monotone
+from sklearn_grf.nn.flows._base import Architecture, Recipe
+from sklearn_grf.nn.flows._masked import Network
+from sklearn_grf.nn.flows._stacked import StackedFlow
+
+
+class ContinuousFlow(StackedFlow):
+    """Blocks that follow ``dx/dt = g(x)`` for a masked network g, by one Runge-Kutta step each.
+
+    Each block is the field during one unit of time, so `n_blocks` is also the number of steps.
+    The Jacobian J of g is triangular, and each node's slope d follows ``dd/dt = J_ii d``.
+    Integrating that beside x gives the exact diagonal of the steps taken, whose logs sum to the
+    integral of the trace as the steps shrink.
+
+    A step is increasing in each node, and so invertible, if ``|J_ii|`` is at most one. Each node's
+    output weights are scaled to keep it under `lipschitz`.
+    """
+
+    recipe = Recipe(learning_rate=1e-2, patience=24)
+    default_blocks = 6
+    default_activation = "tanh"
+    min_width = 96
+    n_calls = 4
+
+    def __init__(self, structure: Structure, architecture: Architecture, generator: Generator):
+        _import_odeint()
+        super().__init__(structure, architecture, generator)
+
+    def _networks(self) -> list[Network]:
+        weights, context = self.networks.matrices()
+        own = self.networks.own_weights(weights)
+        # No activation's slope exceeds one, so the absolute products over the paths bound J_ii.
+        bound = own[0].abs().sum(dim=2, keepdim=True)
+        for weight in own[1:]:
+            bound = weight.abs() @ bound
+        factor = self.lipschitz / bound.clamp(min=self.lipschitz)
+        weights[-1], own[-1] = weights[-1] * factor, own[-1] * factor
+        return self.networks.unstack(weights, context, own)
+
+    def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+        y, slope = _integrate(network, x)
+        return y, slope.log()
+
+    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
+        # Running time backwards undoes the steps only roughly, which makes it a good first guess.
+        x, _ = _integrate(network, y, direction=-1)
+
+        def generation(nodes: list[int], values: Tensor) -> tuple[Tensor, Tensor]:
+            x[:, nodes] = values
+            value, slope = _integrate(network, x)
+            return value[:, nodes], slope[:, nodes]
+
+        for nodes in map(list, self.structure.generations):
+            x[:, nodes] = solve_monotone(partial(generation, nodes), y[:, nodes], x[:, nodes])
+        return x
+
+
+def _integrate(network: Network, x: Tensor, direction: int = 1) -> tuple[Tensor, Tensor]:
+    """Return the end of the path from `x`, and the slope of each node's end in its start."""
+
+    def field(time: Tensor, state: Tensor) -> Tensor:
+        position, slope = state.unbind()
+        velocity, diagonal = network.with_diagonal(position)
+        return torch.stack([velocity, diagonal * slope])
+
+    times = x.new_tensor([0, direction])
+    path = _import_odeint()(field, torch.stack([x, torch.ones_like(x)]), times, method="rk4")
+    end, slope = path[-1].unbind()
+    return end, slope
+
+
+def _import_odeint() -> Callable[..., Tensor]:
+    try:
+        from torchdiffeq import odeint
+    except ImportError as error:
+        raise ImportError(
+            'flow="continuous" needs torchdiffeq. In a checkout of sklearn_grf, run: '
+            'pip install ".[continuous]"'
+        ) from error
+    return odeint

@@ -1,0 +1,146 @@
+"""What the masked flows share: a stack of blocks with a linear map on either side of each."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from torch import Generator, Tensor
+from torch.utils.checkpoint import checkpoint
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.graph._masks import build_masks, context_distance
+from sklearn_grf.nn._activations import ACTIVATIONS
+from sklearn_grf.nn._solvers import InversionError, check_finite
+from sklearn_grf.nn.flows._base import Architecture, Flow
+from sklearn_grf.nn.flows._linear_layers import LinearLayers
+from sklearn_grf.nn.flows._masked import MaskedNetworks, Network
+
+#: A flow is refused if its dense matrices would take more than this while it trains.
+MAX_MATRIX_BYTES = 2 * 10**9
+#: Above this much memory for activations, they are computed again in the backward pass.
+MAX_ACTIVATION_BYTES = 256 * 10**6
+
+# About how many tensors of its size training keeps for a matrix, and for a layer's output.
+_MATRIX_COPIES = 8
+_ACTIVATION_COPIES = 4
+
+
+class StackedFlow(Flow):
+    """Blocks that each own one masked network. A subclass says what a block does with it.
+
+    By default there are `default_blocks` blocks, or as many as the context needs to reach every
+    node, with one hidden layer of four units per node and at least `min_width` in all.
+    """
+
+    default_blocks: ClassVar[int]
+    default_activation: ClassVar[str]
+    min_width: ClassVar[int]
+    #: Whether a node's outputs read its parents only, or the node itself too.
+    parents_only: ClassVar[bool] = False
+    #: The number of the network's outputs per node.
+    n_outputs: ClassVar[int] = 1
+    #: How often a block runs its network.
+    n_calls: ClassVar[int] = 1
+
+    def __init__(self, structure: Structure, architecture: Architecture, generator: Generator):
+        super().__init__(structure, architecture, generator)
+        if not 0 < architecture.lipschitz < 1:
+            raise ValueError(f"lipschitz must lie between 0 and 1, got {architecture.lipschitz}.")
+        self.lipschitz = architecture.lipschitz
+        n_nodes = structure.n_nodes
+        self.n_blocks = architecture.n_blocks or max(
+            self.default_blocks, context_distance(structure)
+        )
+        self.hidden_units = architecture.hidden_units or (max(self.min_width, 4 * n_nodes),)
+        self._check_size()
+        masks = build_masks(structure, self.hidden_units, parents_only=self.parents_only)
+        activation = ACTIVATIONS[architecture.activation or self.default_activation]
+        self.networks = MaskedNetworks(masks, self.n_blocks, activation, generator, self.n_outputs)
+        self.linear = LinearLayers(structure, self.n_blocks + 1)
+
+    @property
+    def n_weights(self) -> int:
+        """The number of weights that are learnt. Masked ones are not stored."""
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def initialize(self, x: Tensor, context: Tensor | None = None) -> None:
+        """Start from the linear-Gaussian network that fits the rows."""
+        self.linear.initialize(x, context)
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the image of `x`, and the log of the Jacobian's diagonal."""
+        self._check_context(context)
+        (first, *layers), log_slope = self.linear()
+        recompute = torch.is_grad_enabled() and self._activation_bytes(x) > MAX_ACTIVATION_BYTES
+
+        def block(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+            return self._block(network.given(context), x)
+
+        x = torch.addmm(first.offset(context), x, first.weight)
+        for network, layer in zip(self._networks(), layers, strict=True):
+            if recompute:
+                x, term = checkpoint(
+                    block, network, x, use_reentrant=False, preserve_rng_state=False
+                )
+            else:
+                x, term = block(network, x)
+            x, log_slope = torch.addmm(layer.offset(context), x, layer.weight), log_slope + term
+        return x, log_slope
+
+    def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
+        """Return the values whose image is `y`, or raise an `InversionError`."""
+        x = self._invert(y, context, self._invert_block)
+        if not x.isfinite().all():
+            raise InversionError(f"The inverse of some rows is beyond the range of {y.dtype}.")
+        return x
+
+    @abstractmethod
+    def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return one block's image of `x`, and the log of its Jacobian's diagonal."""
+
+    @abstractmethod
+    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
+        """Return the values that one block maps to `y`."""
+
+    def _networks(self) -> list[Network]:
+        """Return each block's network, with any constraint on the weights applied."""
+        return self.networks.unstack(*self.networks.matrices())
+
+    @torch.no_grad()
+    def _invert(
+        self, y: Tensor, context: Tensor | None, invert_block: Callable[[Network, Tensor], Tensor]
+    ) -> Tensor:
+        self._check_context(context)
+        check_finite(y)
+        (first, *layers), _ = self.linear()
+        for network, layer in zip(self._networks()[::-1], layers[::-1], strict=True):
+            y = invert_block(network.given(context), self.linear.invert(layer, y, context))
+        return self.linear.invert(first, y, context)
+
+    def _activation_bytes(self, x: Tensor) -> int:
+        n_units = sum(self.hidden_units) + self.n_outputs * self.structure.n_nodes
+        n_values = len(x) * n_units * self.n_calls * self.n_blocks
+        return _ACTIVATION_COPIES * n_values * x.element_size()
+
+    def _check_context(self, context: Tensor | None) -> None:
+        n_columns = 0 if context is None else context.shape[-1]
+        if n_columns != self.structure.n_context:
+            raise ValueError(
+                f"This flow reads a context of {self.structure.n_context} columns, "
+                f"but was given {n_columns}."
+            )
+
+    def _check_size(self) -> None:
+        n_nodes, n_inputs = self.structure.n_nodes, self.structure.n_inputs
+        widths = [n_inputs, *self.hidden_units, self.n_outputs * n_nodes]
+        n_entries = sum(a * b for a, b in pairwise(widths)) + n_nodes * n_inputs
+        n_bytes = _MATRIX_COPIES * torch.float32.itemsize * self.n_blocks * n_entries
+        if n_bytes > MAX_MATRIX_BYTES:
+            raise ValueError(
+                f"{type(self).__name__} works on dense masked matrices. For {n_nodes} nodes, "
+                f"n_blocks={self.n_blocks} and hidden_units={self.hidden_units} they would take "
+                f"about {n_bytes / 1e9:.1f} GB, and the limit is {MAX_MATRIX_BYTES / 1e9:g} GB. "
+                'Use flow="nodewise", whose cost follows the number of edges.'
+            )
