@@ -58,7 +58,7 @@ def solve_monotone(
     tensor([-1.,  2.])
     """
     check_finite(target)
-    eps = torch.finfo(target.dtype).eps
+    eps, largest = torch.finfo(target.dtype).eps, torch.finfo(target.dtype).max
     rounding = 4 * eps * (1 + target.abs())
     x = start
     lower, upper = torch.full_like(x, -torch.inf), torch.full_like(x, torch.inf)
@@ -84,7 +84,7 @@ def solve_monotone(
             reach = torch.fmax(length, 2 * moved).minimum(limit)
             closed = upper - lower < torch.inf
             fallback = torch.where(closed, _middle(lower, upper), x - error.sign() * reach)
-            new = torch.where(safe, new, fallback)
+            new = torch.where(safe, new, fallback.clamp(-largest, largest))
 
         moved = (new - x).abs()
         last, before_last = torch.fmin(length, moved), last

@@ -4,10 +4,12 @@ from sklearn_grf.nn.flows._affine import AffineFlow
 from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 from sklearn_grf.nn.flows._continuous import ContinuousFlow
 from sklearn_grf.nn.flows._monotonic import MonotonicFlow
+from sklearn_grf.nn.flows._nodewise import NodewiseFlow
 from sklearn_grf.nn.flows._residual import ResidualFlow
 
 #: The values of the estimators' `flow` parameter.
 FLOWS: dict[str, type[Flow]] = {
+    "nodewise": NodewiseFlow,
     "grf": ResidualFlow,
     "affine": AffineFlow,
     "monotonic": MonotonicFlow,
@@ -21,6 +23,7 @@ __all__ = [
     "ContinuousFlow",
     "Flow",
     "MonotonicFlow",
+    "NodewiseFlow",
     "Recipe",
     "ResidualFlow",
 ]

@@ -16,6 +16,10 @@ from sklearn_grf.nn._activations import Activation
 # A flow starts near the identity, but not at it, so that gradients reach every layer.
 _OUTPUT_SCALE = 1e-2
 
+#: Adam moves all parameters about equally fast, but a hidden unit's bias and sharpness have much
+#: further to go than its weights. They are stored divided by this factor.
+PACE = 4.0
+
 
 class MaskedWeight(nn.Module):
     """A stack of matrices that share a mask. Only their free entries are parameters."""
@@ -124,7 +128,7 @@ class MaskedNetworks(nn.Module):
         self.layers = nn.ModuleList()
         self.biases = nn.ParameterList()
         for mask in masks.layers[:-1]:
-            self._add_layer(mask, n_blocks, generator, weight_scale=1.0, bias_scale=1.0)
+            self._add_layer(mask, n_blocks, generator, weight_scale=1.0, bias_scale=1 / PACE)
         last = np.tile(masks.layers[-1], (n_outputs, 1))
         self._add_layer(last, n_blocks, generator, weight_scale=_OUTPUT_SCALE, bias_scale=0.0)
 
@@ -167,7 +171,8 @@ class MaskedNetworks(nn.Module):
     ) -> list[Network]:
         """Return each block's network, from the stacks of `matrices` or a rescaling of them."""
         by_layer = [weight.mT.unbind() for weight in weights]
-        biases = [bias.unbind() for bias in self.biases]
+        *hidden_biases, output_bias = self.biases
+        biases = [*((PACE * bias).unbind() for bias in hidden_biases), output_bias.unbind()]
         own = [weight.mT.unbind() for weight in own_weights]
         return [
             Network(

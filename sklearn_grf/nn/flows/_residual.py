@@ -6,7 +6,7 @@ from torch import Generator, Tensor, nn
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn._solvers import FixedPointSolver, InversionError, Solution
 from sklearn_grf.nn.flows._base import Architecture, Recipe
-from sklearn_grf.nn.flows._masked import Network
+from sklearn_grf.nn.flows._masked import PACE, Network
 from sklearn_grf.nn.flows._stacked import StackedFlow
 
 
@@ -49,7 +49,7 @@ class ResidualFlow(StackedFlow):
             for layer, weight in zip(self.networks.layers, weights[:-1], strict=False):
                 excess = (spectral_bound(weight) / self.lipschitz).clamp(min=1)[:, None]
                 layer.values /= excess
-                self.log_sharpness.append(excess.log().repeat(1, weight.shape[1]))
+                self.log_sharpness.append(excess.log().repeat(1, weight.shape[1]) / PACE)
 
     def solve(
         self, y: Tensor, context: Tensor | None = None, solver: FixedPointSolver | None = None
@@ -77,7 +77,7 @@ class ResidualFlow(StackedFlow):
             for weight in weights
         ]
         for layer, log_sharpness in enumerate(self.log_sharpness):
-            sharpness = log_sharpness.exp()
+            sharpness = (PACE * log_sharpness).exp()
             weights[layer] = weights[layer] * sharpness[:, :, None]
             weights[layer + 1] = weights[layer + 1] / sharpness[:, None, :]
             if layer == 0:
