@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
+from sklearn_grf.nn import _normal as normal
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Flow(nn.Module, ABC):
     @abstractmethod
     def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the values whose image is `y`, without gradients."""
+
+    def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        """Return each node's term of the log-density under which the image is standard normal."""
+        y, log_diagonal = self(x, context)
+        return normal.log_density(y) + log_diagonal
 
     def initialize(self, x: Tensor, context: Tensor | None = None) -> None:
         """Set weights from the training rows, before the first gradient step."""

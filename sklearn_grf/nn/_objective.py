@@ -1,0 +1,39 @@
+"""What the training loop asks of a model."""
+
+from collections.abc import Callable
+from typing import Self
+
+from torch import Tensor, nn
+
+from sklearn_grf.nn._noise import FreshNoise, Noise
+from sklearn_grf.nn.flows import Recipe
+
+
+class Objective(nn.Module):
+    """A model whose `forward` maps a batch of named tensors to losses, one row per row.
+
+    The result has shape (n_rows, n_terms). Terms that share no weights may be kept apart, and
+    each then keeps the weights of its own best epoch.
+
+    Attributes
+    ----------
+    recipe : Recipe
+        How the model trains best.
+    noise : Noise
+        The source of a Monte Carlo loss, which the loop sets.
+    """
+
+    recipe: Recipe
+    noise: Noise = FreshNoise(0)
+
+    def begin_epoch(self, epoch: int) -> bool:
+        """Prepare for an epoch, counted from 0; return whether a warm-up is still under way."""
+        return False
+
+    def copy_terms(self, source: Self, chosen: Tensor) -> None:
+        """Take the weights behind the `chosen` terms from a copy of this model."""
+        if chosen.any():
+            self.load_state_dict(source.state_dict())
+
+    def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
+        """Finish training, given a way to measure the model on held-out rows, if there are any."""

@@ -1,0 +1,165 @@
+"""The closed-form start of a node: a robust Bayesian regression on its parents.
+
+It is linear, plus a curve on a fixed basis where leave-one-out errors support one. The network
+then works in units of what is left, so it can be small and needs few steps.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from sklearn_grf.nn._conditionals import log_escape
+
+#: The least residual scale, in standardised units: a hundred times float32's rounding.
+MIN_SCALE = 1e-5
+
+
+class Curve(NamedTuple):
+    """A weighted sum of squares and sigmoids of fixed projections of the features."""
+
+    directions: Tensor  # (n_nodes, 3 * size, n_features): squares, soft and sharp sigmoids
+    offsets: Tensor  # (n_nodes, 3 * size, 1)
+    coefficients: Tensor  # (n_nodes, 1, 3 * size)
+
+    def basis(self, features: Tensor) -> Tensor:
+        """Return the basis functions, of shape (n_nodes, 3 * size, n_rows)."""
+        basis = torch.baddbmm(self.offsets, self.directions, features)
+        size = basis.shape[1] // 3
+        if basis.requires_grad:
+            return torch.cat([basis[:, :size].square(), basis[:, size:].sigmoid()], 1)
+        basis[:, :size].square_()
+        basis[:, size:].sigmoid_()
+        return basis
+
+
+class Trend(NamedTuple):
+    """The fitted start of each node."""
+
+    intercept: Tensor
+    slopes: Tensor
+    curve: Curve
+    scale: Tensor
+    escape: Tensor
+
+
+def curve_size(n_features: int) -> int:
+    """Return the number of basis functions; many features are left to the network."""
+    return 0 if n_features == 0 or n_features > 16 else 48 if n_features <= 4 else 96
+
+
+def fit_trend(
+    features: Tensor, clipped: Tensor, target: Tensor, weight: Tensor, generator: Generator
+) -> Trend:
+    """Regress each node on its features.
+
+    Parameters
+    ----------
+    features, clipped : Tensor of shape (n_nodes, n_features, n_rows)
+        The inputs of the line and of the curve, in float64.
+    target, weight : Tensor of shape (n_nodes, n_rows)
+        The node's standardised values, and how much each counts, at most 1.
+    generator : torch.Generator
+        Draws the basis.
+    """
+    ones = torch.ones_like(target)[:, None]
+    design = torch.cat([ones, features], 1)
+    # Rows with a far-out parent must not decide the slopes on their own.
+    trust = weight * _discount(design.abs().amax(1), 6)
+    robust = _discount(target, 6)
+    for _ in range(4 if features.shape[1] <= 64 else 2):
+        line = _regress(design, target, trust * robust, [features.shape[1]])
+        robust = _discount(line.left_out, 3.5 * _spread(line.left_out, weight))
+    intercept, slopes, left_out = line.coefficients[..., :1], line.coefficients[..., 1:], line.left_out
+
+    curve = _random_curve(clipped, generator)
+    if size := curve.coefficients.shape[2] // 3:
+        remainder = target - (line.coefficients @ design)[:, 0]
+        design = torch.cat([ones, curve.basis(clipped)], 1)
+        for _ in range(3):
+            bent = _regress(design, remainder, trust * robust, [size] * 3)
+            robust = _discount(bent.left_out, 3.5 * _spread(bent.left_out, weight))
+        gain = _fit_noise(bent.left_out, weight)[2] - _fit_noise(left_out, weight)[2]
+        keep = (gain > 3 + 1e-4 * weight.sum(1, keepdim=True))[..., None]
+        intercept = intercept + keep * bent.coefficients[..., :1]
+        curve = curve._replace(coefficients=keep * bent.coefficients[..., 1:])
+        left_out = torch.where(keep[..., 0], bent.left_out, left_out)
+
+    scale, escape, _ = _fit_noise(left_out, weight)
+    return Trend(intercept, slopes, curve, scale, escape)
+
+
+class _Regression(NamedTuple):
+    coefficients: Tensor
+    left_out: Tensor  # each row's error when the row itself is left out
+
+
+def _regress(design: Tensor, target: Tensor, weight: Tensor, blocks: list[int]) -> _Regression:
+    """Fit a ridge regression whose penalties, one per block of features, maximise the evidence.
+
+    The first feature is a free intercept. The penalties follow MacKay's fixed-point update.
+    """
+    weighted = design * weight[:, None]
+    gram, moment = weighted @ design.mT, weighted @ target[..., None]
+    total, count = (weight * target.square()).sum(1, keepdim=True), weight.sum(1, keepdim=True)
+    member = torch.block_diag(*(design.new_ones(size, 1) for size in [1, *blocks]))[:, 1:]
+    least = 1e-11 * count + 1e-12
+    penalty = design.new_full((len(design), len(blocks)), 0.01)
+    for _ in range(8):
+        ridge = penalty @ member.T + least
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + ridge.diag_embed()))
+        solution = (inverse @ moment)[..., 0]
+        used = (1 - ridge * inverse.diagonal(dim1=1, dim2=2)).clamp(min=0)
+        explained = (solution * (moment[..., 0] + ridge * solution)).sum(1, keepdim=True)
+        spare = (count - used.sum(1, keepdim=True)).clamp(min=1)
+        variance = ((total - explained) / spare).clamp(min=MIN_SCALE**2)
+        penalty = (used @ member * variance / (solution.square() @ member + 1e-30)).clamp(max=1e8)
+
+    coefficients = solution[:, None]
+    leverage = ((inverse @ design) * weighted).sum(1)
+    error = target - (coefficients @ design)[:, 0]
+    return _Regression(coefficients, error / (1 - leverage).clamp(min=1e-3))
+
+
+def _discount(x: Tensor, limit: Tensor | float) -> Tensor:
+    return (x / limit).square().clamp(min=1).reciprocal()
+
+
+def _spread(residual: Tensor, weight: Tensor) -> Tensor:
+    """Estimate the standard deviation from the 90% quantile, over at most 2,000 rows."""
+    step = residual.shape[1] // 2000 + 1
+    size, order = residual[:, ::step].abs().sort(1)
+    running = weight[:, ::step].gather(1, order).cumsum(1)
+    index = (running < 0.9 * running[:, -1:]).sum(1, keepdim=True)
+    return (size.gather(1, index) / 1.645).clamp(min=MIN_SCALE)
+
+
+def _fit_noise(residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Fit a Gaussian and the escape's share by EM; return scale, share and log-likelihood."""
+    count = weight.sum(1, keepdim=True)
+    scale, escape = _spread(residual, weight), (1 / (count + 100))
+    for _ in range(6):
+        r = residual / scale
+        core = torch.log1p(-escape) - 0.5 * r.square().clamp(max=600)
+        odds = core - escape.log() - log_escape(r)
+        inlier = weight * odds.sigmoid()
+        likelihood = core - torch.nn.functional.logsigmoid(odds) - scale.log()
+        kept = inlier.sum(1, keepdim=True)
+        variance = (inlier * residual.square()).sum(1, keepdim=True) / (kept + 1e-12)
+        scale = variance.sqrt().clamp(min=MIN_SCALE)
+        escape = (count - kept + 0.05) / (count + 1)
+    return scale, escape, (weight * likelihood).sum(1, keepdim=True)
+
+
+def _random_curve(features: Tensor, generator: Generator) -> Curve:
+    n_nodes, n_features, n_rows = features.shape
+    size = curve_size(n_features) // 3
+    varies = (features.amax(2) > features.amin(2))[:, None]
+    directions = torch.randn(n_nodes, 3 * size, n_features, generator=generator).to(features)
+    # Cubing favours directions near an axis, as effects that add up call for.
+    directions[:, size::2] **= 3
+    directions = torch.nn.functional.normalize(directions * varies, dim=2)
+    directions *= torch.tensor([0.5, 1.5, 4.0]).to(features).repeat_interleave(size)[:, None]
+    rows = torch.randint(n_rows, (3 * size,), generator=generator).to(features.device)
+    offsets = -(directions * features[..., rows].mT).sum(2, keepdim=True)
+    return Curve(directions, offsets, features.new_zeros(n_nodes, 1, 3 * size))

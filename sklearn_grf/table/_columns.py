@@ -1,0 +1,176 @@
+"""A numeric column: its ties, its warp and the range that its draws keep to."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklearn_grf.nn._axes import CELL_RANGE, Axis
+from sklearn_grf.table._ties import Ties, find_ties
+from sklearn_grf.table._warp import Warp, propose_log, warp_onto
+
+Interval = tuple[float, float]
+
+_LINE = (-np.inf, np.inf)
+
+# How far a cell that ends the axis is widened, so that it takes in the whole tail beyond.
+_REACH = 8.0
+
+
+@dataclass(frozen=True)
+class Number:
+    """How a numeric column becomes standardised values.
+
+    Parameters
+    ----------
+    declared : str or pair of float
+        The type that the user gave, or "auto".
+    ties : Ties
+    warp : Warp
+    bounds : pair of float
+        Where the data pile up against a limit. Draws stay inside, even under an intervention.
+    usual : pair of float
+        A range that no training value left. Draws stay inside, unless under an intervention.
+    censored : pair of bool
+        Whether the cell at each bound holds so many rows that it stands for the tail beyond.
+    """
+
+    declared: str | Interval
+    ties: Ties
+    warp: Warp
+    bounds: Interval
+    usual: Interval
+    censored: tuple[bool, bool]
+
+    @classmethod
+    def fit(cls, x: NDArray, declared: str | Interval) -> "Number":
+        """Describe finite values, with a linear warp unless a support is declared."""
+        x = np.sort(np.abs(x) if declared == "symmetric" else x)
+        support = support_of(declared)
+        crowded = _is_crowded(x), _is_crowded(-x[::-1])
+        kind = declared if declared in ("continuous", "mixed", "discrete") else "auto"
+        ties = find_ties(x, str(kind), crowded)
+        floor, ceiling = (
+            _bound(x, ties, crowded[0], support[0]),
+            -_bound(-x[::-1], ties, crowded[1], -support[1]),
+        )
+        is_open = support != _LINE and support[0] < x[0] and x[-1] < support[1]
+        warp = warp_onto(*support, x) if is_open else Warp()
+        usual = (0.0 if x[0] >= 0 else -np.inf, 0.0 if x[-1] <= 0 else np.inf)
+        if ties.kind in ("discrete", "constant"):
+            usual = (float(x[0]), float(x[-1]))
+        in_cell = ~np.isnan(ties.anchors[ties.segment(x[[0, -1]])])
+        heaped = ties.heaps[ties.segment(x[[0, -1]])] > 0
+        full = np.array([np.mean(x == x[0]), np.mean(x == x[-1])]) > 0.04
+        censored = in_cell & (heaped | full) & (x[[0, -1]] == (floor, ceiling))
+        ends = bool(censored[0]), bool(censored[1])
+        return cls(declared, ties, warp.standardized(x), (floor, ceiling), usual, ends)
+
+    @property
+    def type(self) -> str | Interval:
+        """The declared support, or else the kind of ties."""
+        return self.declared if support_of(self.declared) != _LINE else self.ties.kind
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a shift and a scale are all that encoding takes."""
+        return self.warp.is_linear and support_of(self.declared) == _LINE
+
+    def is_smooth(self, x: NDArray) -> NDArray:
+        """Return where a value is not a point mass."""
+        return self.ties.heaps[self.ties.segment(x)] < 0.3
+
+    def propose_warp(self, x: NDArray) -> Warp | None:
+        """Return a logarithmic warp that would suit finite values x, if one would."""
+        if not self.is_plain or len(np.unique(x[:5000])) < 12:
+            return None
+        warp = propose_log(x[self.is_smooth(x)], float(x.min()), float(x.max()), self.ties.step)
+        return warp and warp.standardized(x)
+
+    def with_warp(self, warp: Warp) -> "Number":
+        return replace(self, warp=warp)
+
+    def encode(self, x: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the standardised values, and what to add to their log-density."""
+        symmetric = self.declared == "symmetric"
+        x = np.abs(x) if symmetric else x
+        log_slope = self.warp.log_slope(x)
+        if len(self.ties.edges):
+            # A cell's density is its probability over its width, so it takes the mean slope.
+            in_cell = self._cell_slopes[self.ties.segment(x)]
+            log_slope = np.where(np.isnan(in_cell), log_slope, in_cell)
+        return self.warp(x), log_slope - symmetric * np.log(2)
+
+    def decode(self, value: NDArray, *, snap: bool, usual: bool) -> NDArray:
+        """Invert `encode`, on request onto the grid and into the usual range."""
+        x = self.warp.inverse(value)
+        if usual and self.usual != _LINE:
+            inside = np.clip(x, *self.usual)
+            x = np.clip(2 * inside - x, *self.usual) if self.ties.step == 0 else inside
+        x = self.ties.snap(x, always=snap)
+        limits = self.bounds if snap else support_of(self.declared)
+        if limits != _LINE:
+            x = np.clip(x, *limits)
+        return np.maximum(x, np.finfo(np.float32).tiny) if self.declared == "positive" else x
+
+    def axis(self) -> Axis:
+        """Lay the column out on the axis that its distribution is defined on."""
+        ties = self.ties
+        with np.errstate(invalid="ignore"):
+            ends = np.where(np.isinf(self.bounds), self.bounds, self.warp(np.array(self.bounds)))
+        edges, anchors, room = self.warp(ties.edges), self.warp(ties.anchors), ties.heaps.copy()
+        if not len(edges):
+            return Axis(floor=ends[0], ceiling=ends[1])
+        outer = ties.segment(np.array(self.bounds))
+        room[outer] = np.where(self.censored, _REACH, room[outer])
+        room[outer[0]] += _REACH * (all(self.censored) and outer[0] == outer[1])
+        offsets = np.cumsum(room)
+        offsets -= offsets[np.searchsorted(edges, 0)] - room[np.searchsorted(edges, 0)] / 2
+        positions = edges + offsets[:-1]
+        # A bound in a cell lies at the cell's outer border.
+        in_cell = ~np.isnan(anchors[outer])
+        borders = positions[np.clip(outer + np.array([-1, 0]), 0, len(edges) - 1)]
+        floor, ceiling = np.where(in_cell, borders, ends + offsets[outer])
+        core = np.where(self.censored, [floor + _REACH - 0.5, ceiling - _REACH + 0.5], _LINE)
+
+        near = np.flatnonzero(np.abs(edges) < CELL_RANGE / 2)
+        if len(near) < 2:
+            return Axis()
+        edges, positions = edges[near], positions[near]
+        anchors = np.pad(anchors[near[1:]], 1, constant_values=np.nan)
+        return Axis(0, edges, positions, anchors, floor, ceiling, tuple(core), ties.strict)
+
+    @cached_property
+    def _cell_slopes(self) -> NDArray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slopes = np.log(np.diff(self.warp(self.ties.edges)) / np.diff(self.ties.edges))
+        return np.where(np.isnan(self.ties.anchors), np.nan, np.pad(slopes, 1))
+
+
+def support_of(declared: Any) -> Interval:
+    """Return the interval that a declared type confines values (or their size) to."""
+    if isinstance(declared, tuple):
+        return declared
+    return (0.0, np.inf) if declared in ("positive", "symmetric") else _LINE
+
+
+def _is_crowded(ordered: NDArray) -> bool:
+    """Return whether sorted values end abruptly at their least, rather than thin out."""
+    n_tied = np.searchsorted(ordered, ordered[0], side="right")
+    if n_tied >= min(20, max(2, len(ordered) / 20)):
+        return True
+    # The 20 least values span 1/3 as much as the next 60 if uniform, and 2.5 times if Gaussian.
+    return len(ordered) >= 400 and ordered[20] - ordered[0] < 0.6 * (ordered[80] - ordered[20])
+
+
+def _bound(ordered: NDArray, ties: Ties, crowded: bool, declared: float) -> float:
+    """Return the lower bound that sorted values show evidence of."""
+    if crowded:
+        spacing = 0 if ties.step else (ordered[min(20, len(ordered) - 1)] - ordered[0]) / 20
+        floor = ordered[0] - spacing * (ordered[1] > ordered[0])
+        return float(max(floor, declared, 0 if ordered[0] >= 0 else -np.inf))
+    low, middle = np.quantile(ordered, [0.16, 0.5])
+    # A Gaussian with this lower half would have crossed zero, and the data did not.
+    return max(0.0, declared) if ordered[0] >= 0 and middle < 2.5 * (middle - low) else declared

@@ -1,0 +1,215 @@
+"""A fitted description of a table, which turns its numbers into standardised values and back."""
+
+import difflib
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sklearn_grf.nn._axes import Axis
+from sklearn_grf.table._columns import Interval, Number, support_of
+from sklearn_grf.table._frames import Layout
+from sklearn_grf.table._warp import Warp, elect
+
+TYPES = ("auto", "continuous", "discrete", "mixed", "constant", "categorical", "positive", "symmetric")  # fmt: skip
+
+# Beyond this many standard deviations values are clipped, so that float32 holds their products.
+_LIMIT = 1e25
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns of a table. *Numbers* are in the user's units, and *values* standardised.
+
+    Parameters
+    ----------
+    layout : Layout
+        Names, dtypes and categories.
+    columns : list of Number or None
+        None for a categorical column, whose value is its code.
+    """
+
+    layout: Layout
+    columns: list[Number | None]
+
+    @classmethod
+    def fit(
+        cls, X: Any, labels: list, column_types: Any, parents: Sequence[Sequence[int]]
+    ) -> "Table":
+        """Infer what `column_types` leaves open. Types never depend on `parents`; warps do."""
+        types = declared_types(column_types, labels)
+        layout = Layout.of(X, labels, {label for label in labels if types[label] == "categorical"})
+        numbers = layout.read(X)
+        columns: list[Number | None] = []
+        proposals: list[Warp | None] = []
+        for label, categories, x in zip(labels, layout.categories, numbers.T, strict=True):
+            x = x[~np.isnan(x)].astype(np.float64)
+            if not len(x):
+                raise ValueError(f"The column {label!r} has no values: every cell is missing. Drop it.")
+            if categories is not None and isinstance(column_types, Mapping):
+                if types[label] not in ("auto", "categorical"):
+                    raise ValueError(
+                        f"column_types makes the column {label!r} {types[label]!r}, but it holds "
+                        f"categories, such as {categories[0]!r}. Convert it to numbers first."
+                    )
+            _check_support(x, types[label] if categories is None else "auto", label)
+            columns.append(column := Number.fit(x, types[label]) if categories is None else None)
+            proposals.append(column and column.propose_warp(x))
+        if any(proposals):
+            elected = _elect(numbers, columns, proposals, parents)
+            columns = [
+                column.with_warp(warp) if column and warp and chosen else column
+                for column, warp, chosen in zip(columns, proposals, elected, strict=True)
+            ]
+        return cls(layout, columns)
+
+    @property
+    def types(self) -> dict[Hashable, str | Interval]:
+        """The type of each column."""
+        types = (column.type if column else "categorical" for column in self.columns)
+        return dict(zip(self.layout.labels, types, strict=True))
+
+    def axes(self) -> list[Axis]:
+        """Return the axis of each column."""
+        return [
+            column.axis() if column else Axis(n_levels=len(categories or ()))
+            for column, categories in zip(self.columns, self.layout.categories, strict=True)
+        ]
+
+    def encode(self, numbers: NDArray) -> tuple[NDArray, NDArray]:
+        """Return values, in float64, and what to add to their log-density (broadcastable)."""
+        centre, scale, special = self._linear
+        values, log_slope = (numbers - centre) / scale, -np.log(scale)
+        if special:
+            log_slope = np.tile(log_slope, (len(numbers), 1))
+        for j in special:
+            values[:, j], log_slope[:, j] = self.encode_column(j, numbers[:, j])
+        return values.clip(-_LIMIT, _LIMIT, out=values), log_slope
+
+    def encode_column(self, j: int, numbers: NDArray) -> tuple[NDArray, NDArray]:
+        """Do as `encode` for one column."""
+        numbers = numbers.astype(np.float64)
+        if (column := self.columns[j]) is None:
+            return numbers, np.zeros(len(numbers))
+        _check_support(numbers, column.declared, self.layout.labels[j])
+        return column.encode(numbers)
+
+    def decode(
+        self, values: NDArray, rng: np.random.Generator, *, snap: bool = True, usual: bool = False
+    ) -> NDArray:
+        """Invert `encode`.
+
+        With `snap`, numbers are moved onto their grid, and with `usual` into the range that
+        training showed. `rng` draws the signs of symmetric columns.
+        """
+        numbers = np.empty(values.shape, order="F")
+        for j in range(len(self.columns)):
+            numbers[:, j] = self.decode_column(j, values[:, j], rng, snap=snap, usual=usual)
+        return numbers
+
+    def decode_column(
+        self, j: int, values: NDArray, rng: np.random.Generator, *, snap: bool, usual: bool = False
+    ) -> NDArray:
+        """Do as `decode` for one column."""
+        if (column := self.columns[j]) is None:
+            return values
+        numbers = column.decode(values.astype(np.float64), snap=snap, usual=usual)
+        if self.layout.dtypes[j].lower().startswith(("int", "uint")):
+            numbers = np.rint(numbers)
+        if column.declared == "symmetric":
+            numbers = numbers * rng.choice([-1.0, 1.0], len(numbers))
+        return numbers
+
+    def parse(self, j: int, given: Any) -> NDArray:
+        """Return the numbers for values of column `j` that a user names in a query."""
+        label, known = self.layout.labels[j], self.layout.categories[j]
+        given = pd.Series(np.atleast_1d(np.asarray(given, dtype=object if known else None)))
+        if known is not None:
+            numbers = self.layout.codes(j, given)
+            valid, expected = numbers < len(known), f"one of {known[:20]}"
+        else:
+            numbers = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+            valid, expected = np.isfinite(numbers), "a finite number"
+        if not valid.all():
+            raise ValueError(
+                f"{given[~valid].tolist()[0]!r} is not a value of {label!r}, which takes {expected}."
+            )
+        return numbers
+
+    @cached_property
+    def _linear(self) -> tuple[NDArray, NDArray, list[int]]:
+        warps = [column.warp if column and column.is_plain else Warp() for column in self.columns]
+        special = [j for j, column in enumerate(self.columns) if column and not column.is_plain]
+        return np.array([w.centre for w in warps]), np.array([w.scale for w in warps]), special
+
+
+def declared_types(column_types: Any, labels: list) -> dict[Hashable, Any]:
+    """Return a checked type for each column."""
+    if not isinstance(column_types, Mapping):
+        return dict.fromkeys(labels, check_type(column_types or "auto", "column_types"))
+    types: dict[Hashable, Any] = dict.fromkeys(labels, "auto")
+    for label, declared in column_types.items():
+        label = find_label(label, labels, "column_types", "column")
+        types[label] = check_type(declared, f"column_types[{label!r}]")
+    return types
+
+
+def find_label(label: Hashable, labels: list, where: str, what: str = "node") -> Hashable:
+    """Return the one of `labels` that a user means, by name or by position."""
+    if label in labels:
+        return label
+    named = not any(isinstance(other, int) for other in labels)
+    if named and isinstance(label, int | np.integer) and 0 <= label < len(labels):
+        return labels[label]
+    nearest = difflib.get_close_matches(str(label), list(map(str, labels)), n=1, cutoff=0)[0]
+    raise ValueError(f"{where} names {label!r}, which is not a {what}; the nearest is {nearest!r}.")
+
+
+def check_type(declared: Any, where: str, names: Sequence[str] = TYPES) -> str | Interval:
+    """Return a type's name, or an interval as a pair of floats."""
+    if isinstance(declared, str) and declared in names:
+        return declared
+    if isinstance(declared, tuple | list) and len(declared) == 2:
+        ends = zip(declared, (-np.inf, np.inf), strict=True)
+        low, high = (unbounded if end is None else end for end, unbounded in ends)
+        if isinstance(low, Real) and isinstance(high, Real) and low < high:
+            return float(low), float(high)
+    raise ValueError(
+        f"{where} must be one of {list(names)} or an interval (low, high), not {declared!r}."
+    )
+
+
+def _check_support(x: NDArray, declared: str | Interval, label: Hashable) -> None:
+    low, high = support_of(declared)
+    outside = x <= 0 if declared == "positive" else (x < low) | (x > high)
+    if declared != "symmetric" and outside.any():
+        raise ValueError(
+            f"The value {x[outside][0]:g} of {label!r} lies outside its declared support, "
+            f"{declared!r}. Correct the value, or widen the declaration."
+        )
+
+
+def _elect(
+    numbers: NDArray,
+    columns: list[Number | None],
+    proposals: list[Warp | None],
+    parents: Sequence[Sequence[int]],
+) -> NDArray:
+    """Hold the vote on up to 2,000 rows, with ties spread over their cells."""
+    rng = np.random.default_rng(0)
+    numbers = numbers[rng.permutation(len(numbers))[:2000]].astype(np.float64)
+    plain, bent = np.full_like(numbers, np.nan), np.full_like(numbers, np.nan)
+    log_ratio, smooth = np.zeros_like(numbers), np.ones(numbers.shape, dtype=bool)
+    for j, (column, warp) in enumerate(zip(columns, proposals, strict=True)):
+        if column is not None:
+            smooth[:, j] = column.is_smooth(numbers[:, j])
+            x = numbers[:, j] + column.ties.step * rng.uniform(-0.5, 0.5, len(numbers))
+            warp = warp or column.warp
+            plain[:, j], bent[:, j] = column.warp(x), warp(x)
+            log_ratio[:, j] = warp.log_slope(x) - column.warp.log_slope(x)
+    return elect(plain, bent, np.where(smooth, log_ratio, np.nan), parents)

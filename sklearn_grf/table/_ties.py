@@ -1,0 +1,222 @@
+"""Find the grid and the point masses of a numeric column, whatever its units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+_MAX_CELLS = 4096
+
+
+@dataclass(frozen=True)
+class Ties:
+    """A column's line, cut into cells for tied values and continuous stretches between.
+
+    Parameters
+    ----------
+    kind : {"continuous", "mixed", "discrete", "constant"}
+    edges : ndarray of shape (n_segments - 1,)
+    anchors : ndarray of shape (n_segments,)
+        The value that a draw in each cell takes, and NaN for a stretch.
+    heaps : ndarray of shape (n_segments,)
+        The room, in standard deviations, that a cell needs for its excess over its neighbours.
+    step, origin : float
+        The regular grid that values lie on, also in stretches. The step is 0 if there is none.
+    strict : bool
+        Whether every value lay on the grid, and every point of the grid may occur.
+    """
+
+    kind: str
+    edges: NDArray
+    anchors: NDArray
+    heaps: NDArray
+    step: float = 0.0
+    origin: float = 0.0
+    strict: bool = False
+
+    @classmethod
+    def none(cls, step: float = 0.0, origin: float = 0.0) -> "Ties":
+        """Return a single stretch."""
+        return cls("continuous", np.empty(0), np.full(1, np.nan), np.zeros(1), step, origin)
+
+    def segment(self, x: NDArray | float) -> NDArray:
+        """Return the segment that each value lies in."""
+        return np.searchsorted(self.edges, x, side="right")
+
+    def snap(self, x: NDArray, always: bool) -> NDArray:
+        """Move values onto the grid: all of them, or those that only rounding error moved off."""
+        if not self.step and not len(self.edges):
+            return x
+        snapped, width = x, np.full(len(x), self.step)
+        if self.step:
+            snapped = _on_grid(np.rint((x - self.origin) / self.step), self.step, self.origin)
+        if len(self.edges):
+            segment = self.segment(x)
+            in_cell = ~np.isnan(self.anchors[segment])
+            snapped = np.where(in_cell, self.anchors[segment], snapped)
+            width[in_cell] = np.diff(self.edges)[segment[in_cell] - 1]
+        if always or self.strict:
+            return snapped
+        return np.where(np.abs(snapped - x) < 1e-3 * width, snapped, x)
+
+
+def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
+    """Describe the ties in x.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n_rows,)
+        Finite values.
+    kind : {"auto", "continuous", "mixed", "discrete"}
+        What the user declared.
+    closed : pair of bool
+        Whether the column is known to end at its least and at its greatest value.
+    """
+    if kind == "continuous":
+        return Ties.none()
+    values, counts = np.unique(x, return_counts=True)
+    if len(values) == 1:
+        width = 1.0 if values[0] == np.rint(values[0]) else 1e-3 * abs(values[0])
+        return _point_masses(values, np.array([width]), np.zeros(1), "constant")
+
+    # A dominant value, such as zero, says nothing about how the others are spaced.
+    rest = (counts < 0.3 * len(x)) | (len(values) < 4)
+    step, origin = _find_step(values, counts * rest), float(values[counts.argmax()])
+    low, high = _quantiles(values, counts * rest, [0.25, 0.75])
+    repeats = (counts == 1).sum() < 0.1 * counts[rest].sum() and len(values) <= _MAX_CELLS
+    if kind != "mixed":
+        n_between = np.count_nonzero((low <= values) & (values <= high))
+        patchy = repeats and len(values) > 12 and 2 * n_between * step < high - low
+        if step and high - low <= 500 * step and not patchy:
+            return _regular(values, counts, step, origin, closed)
+        if repeats or (kind == "discrete" and not step and len(values) <= _MAX_CELLS):
+            return _irregular(values, counts, step, origin)
+
+    heavy = counts >= max(4, 0.003 * len(x), 4 * np.median(counts))
+    if not heavy.any():
+        return Ties.none(step, origin)
+    atoms = values[heavy]
+    widths = np.array([_point_width(atom, values, counts, step) for atom in atoms])
+    heaps = _room(counts, counts)[heavy]
+    return _point_masses(atoms, widths, heaps, "mixed", step, origin)
+
+
+def _find_step(values: NDArray, weights: NDArray) -> float:
+    """Return the widest regular spacing that 95% of the rows keep, or 0."""
+    whole = bool((values == np.rint(values)).all())
+    if len(values) < 8 and weights.max() < 2 and not whole:
+        return 0.0
+    gaps = np.diff(values)
+    mass = np.minimum(weights[1:], weights[:-1])
+    usual = _quantiles(np.sort(gaps), mass[gaps.argsort()] + 1e-9, [0.9, 0.5, 0.25, 0.1, 0])
+    candidates = np.append(np.outer(usual[1:], 1 / np.arange(1, 7)), [usual[0], *[1.0] * whole])
+    # A rounding error must be small beside the step, and so must one in a few gaps' sum.
+    candidates = candidates[candidates > 100 * np.spacing(np.abs(values).max())]
+    take = slice(None, None, len(gaps) // 2000 + 1)
+    for step in np.unique(candidates)[::-1]:
+        multiples = np.rint(gaps[take] / step)
+        fits = (np.abs(gaps[take] / step - multiples) < 0.01) & (multiples > 0)
+        if mass[take] @ fits < 0.8 * mass[take].sum() or not fits.any():
+            continue
+        step = gaps[take][fits].sum() / multiples[fits].sum()
+        places = (values - values[weights.argmax()]) / step
+        if weights @ (np.abs(places - np.rint(places)) < 0.02) >= 0.95 * weights.sum():
+            short = float(f"{step:.4g}")
+            return short if abs(short - step) * np.abs(places).max() < 0.005 * step else float(step)
+    return 0.0
+
+
+def _regular(
+    values: NDArray, counts: NDArray, step: float, origin: float, closed: tuple[bool, bool]
+) -> Ties:
+    exact = (values - origin) / step
+    places = np.rint(exact)
+    on_grid = np.abs(exact - places) < 0.02
+    middle, pad = _quantiles(places, counts, [0.5])[0], np.ptp(places) // 2 + 3
+    first = max(places[0] - pad * (not closed[0]), middle - _MAX_CELLS // 2)
+    last = min(places[-1] + pad * (not closed[1]), first + _MAX_CELLS)
+    grid = np.arange(first, last + 1)
+    inside = (first <= places) & (places <= last)
+    index = (places[inside] - first).astype(int)
+    filled = np.bincount(index, counts[inside], len(grid))
+    anchors = _on_grid(grid, step, origin)
+    anchors[index[on_grid[inside]]] = values[inside & on_grid]
+
+    # An empty run between two well-filled cells is a hole: draws go to the nearer of the two.
+    cells, seen = np.arange(len(grid)), np.flatnonzero(filled)
+    after = np.searchsorted(seen, cells).clip(max=len(seen) - 1)
+    below, above = seen[(after - 1).clip(min=0)], seen[after]
+    hole = (below < cells) & (cells < above) & (np.minimum(filled[below], filled[above]) >= 8)
+    anchors[hole] = anchors[np.where(cells - below <= above - cells, below, above)[hole]]
+
+    edges = origin + step * (np.append(grid, last + 1) - 0.5)
+    heaps = _room(filled, _excess(filled, np.ones(len(grid))))
+    strict = bool(on_grid.all() and not hole.any())
+    return Ties("discrete", edges, _pad(anchors, np.nan), _pad(heaps, 0), step, origin, strict)
+
+
+def _irregular(values: NDArray, counts: NDArray, step: float, origin: float) -> Ties:
+    gaps = np.diff(values)
+    halves = step * (np.ceil(np.rint(gaps / step) / 2) - 0.5).clip(min=0) if step else gaps / 2
+    halves = np.where((halves > 0) & (halves < gaps), halves, gaps / 2)
+    edges = np.r_[values[0] - halves[0], values[:-1] + halves, values[-1] + halves[-1]]
+    excess = _excess(counts, np.diff(edges))
+    # A point mass keeps the width that it would have among continuous values.
+    for i in np.flatnonzero((excess > 0.9 * counts) & (counts > 0.02 * counts.sum())):
+        half = _point_width(values[i], values, counts, step) / 2
+        edges[i] = max(edges[i], values[i] - half)
+        edges[i + 1] = min(edges[i + 1], values[i] + half)
+    heaps = _room(counts, excess)
+    return Ties("discrete", edges, _pad(values, np.nan), _pad(heaps, 0), step, origin)
+
+
+def _point_masses(
+    atoms: NDArray, widths: NDArray, heaps: NDArray, kind: str, step: float = 0, origin: float = 0
+) -> Ties:
+    room = np.diff(atoms, prepend=-np.inf, append=np.inf)
+    half = np.minimum(widths, np.minimum(room[1:], room[:-1])) / 2
+    anchors, all_heaps = np.full(2 * len(atoms) + 1, np.nan), np.zeros(2 * len(atoms) + 1)
+    anchors[1::2], all_heaps[1::2] = atoms, heaps
+    edges = np.maximum.accumulate(np.column_stack([atoms - half, atoms + half]).ravel())
+    return Ties(kind, edges, anchors, all_heaps, step, origin)
+
+
+def _point_width(atom: float, values: NDArray, counts: NDArray, step: float) -> float:
+    """Return a width that scales with the column's units and hardly varies between samples."""
+    if step:
+        return step
+    distance = np.abs(values - atom)
+    order = distance.argsort()[1:]
+    return 1e-4 * float(_quantiles(distance[order], counts[order], [0.5])[0])
+
+
+def _excess(counts: NDArray, widths: NDArray) -> NDArray:
+    """Return how far each count is above its fuller neighbour's density, where it is far."""
+    density = _pad(counts / widths, 0)
+    expected = np.maximum(density[2:], density[:-2]) * widths
+    return np.where(counts > 3 * expected + 4 * np.sqrt(expected + 1), counts - expected, 0)
+
+
+def _room(counts: NDArray, excess: NDArray) -> NDArray:
+    """Return the width that each excess takes up under a standard normal distribution."""
+    total = counts.sum() + 1
+    middle = (np.cumsum(counts) - counts / 2 + 0.5) / total
+    return (ndtri(middle + excess / (2 * total)) - ndtri(middle - excess / (2 * total))).clip(0, 3)
+
+
+def _quantiles(ordered: NDArray, weights: NDArray, levels: list[float]) -> NDArray:
+    running = np.cumsum(weights)
+    return ordered[np.searchsorted(running, np.multiply(levels, running[-1]))]
+
+
+def _on_grid(places: NDArray, step: float, origin: float) -> NDArray:
+    """Return grid points as they would be typed: 0.3, not 0.30000000000000004."""
+    x = origin + step * places
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = np.round(x, min(7 - int(np.floor(np.log10(step))), 300))
+    return np.where(np.abs(x) < 1e8 * step, rounded, x)
+
+
+def _pad(array: NDArray, value: float) -> NDArray:
+    return np.pad(array.astype(float), 1, constant_values=value)

@@ -1,0 +1,190 @@
+"""Callbacks that average the weights, keep the best ones, and show progress."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from skorch.callbacks import Callback
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from sklearn_grf.nn._noise import FreshNoise
+from sklearn_grf.training._batches import Batch
+from sklearn_grf.training._net import ObjectiveNet, StopTraining
+
+
+class SeedNoise(Callback):
+    """Give training fresh noise, and every validation the same, so that epochs compare."""
+
+    def __init__(self, seed: int):
+        self.seed = seed
+
+    def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.fresh_ = FreshNoise(self.seed, net.device)
+        self.rewind(net)
+
+    def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        net.objective.noise = self.fresh_
+
+    def on_batch_begin(self, net: ObjectiveNet, training: bool = False, **kwargs: Any) -> None:
+        if not training and net.objective.noise is self.fresh_:
+            self.rewind(net)
+
+    def rewind(self, net: ObjectiveNet) -> None:
+        """Restart the validation noise."""
+        net.objective.noise = FreshNoise(self.seed + 1, net.device)
+
+
+class ClipGradients(Callback):
+    """Limit the gradient's norm to a few times its recent size, whatever the loss's scale."""
+
+    def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.weights_ = [p for p in net.objective.parameters() if p.requires_grad]
+        self.usual_: Tensor | None = None
+
+    def on_grad_computed(self, net: ObjectiveNet, *args: Any, **kwargs: Any) -> None:
+        gradients = [p.grad for p in self.weights_ if p.grad is not None]
+        norm = torch.stack(torch._foreach_norm(gradients)).norm() + 1e-12
+        usual = norm if self.usual_ is None else self.usual_
+        clipped = norm.minimum(3 * usual)
+        torch._foreach_mul_(gradients, clipped / norm)
+        self.usual_ = usual.lerp(clipped, 0.1)
+
+
+class AverageWeights(Callback):
+    """Hold the running average of the weights from validation until the next epoch begins.
+
+    The average removes the noise of the last steps, as a decayed learning rate would, but at
+    every epoch. It spans about the last eighth of the steps.
+    """
+
+    def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.weights_ = [p.data for p in net.objective.parameters()]
+        self.average_ = [w.clone() for w in self.weights_]
+        self.live_: list[Tensor] | None = None
+        self.n_steps_ = 0
+
+    def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        if self.live_ is not None:
+            torch._foreach_copy_(self.weights_, self.live_)
+            self.live_ = None
+
+    def on_batch_begin(self, net: ObjectiveNet, training: bool = False, **kwargs: Any) -> None:
+        if not training:
+            self._hold_average()
+
+    def on_batch_end(self, net: ObjectiveNet, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            rate = max(8 / (8 + self.n_steps_), 0.004)
+            torch._foreach_lerp_(self.average_, self.weights_, rate)
+            self.n_steps_ += 1
+
+    def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self._hold_average()
+
+    def _hold_average(self) -> None:
+        if self.live_ is None:
+            self.live_ = [w.clone() for w in self.weights_]
+            torch._foreach_copy_(self.weights_, self.average_)
+
+
+class KeepBest(Callback):
+    """Keep each term's best weights, halve the rate on a plateau, and stop on a long one.
+
+    Parameters
+    ----------
+    patience : int
+        The number of epochs without a worthwhile gain that ends training.
+    held_out : iterable of batches, optional
+        The validation rows. Without them the training loss is watched.
+    """
+
+    def __init__(self, patience: int, held_out: Iterable[Batch] | None):
+        self.patience = patience
+        self.held_out = held_out
+
+    def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.best_ = copy.deepcopy(net.objective)
+        self.first_ = self.least_ = self.last_ = torch.tensor(torch.inf, device=net.device)
+        if self.held_out is not None:
+            self.first_ = self.least_ = self._losses(net).mean(0).nan_to_num(torch.inf)
+        self.mark_, self.waited_ = self.least_.sum(), 0
+
+    def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.warming_up_ = net.objective.begin_epoch(len(net.history) - 1)
+        self.total_: Tensor | float = 0.0
+        self.count_ = 0
+
+    def on_batch_end(
+        self, net: ObjectiveNet, training: bool = False, y_pred: Any = None, **kwargs: Any
+    ) -> None:
+        if training == (self.held_out is None):
+            self.total_ = self.total_ + y_pred.detach().sum(0, dtype=torch.float64)
+            self.count_ += len(y_pred)
+
+    def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.last_ = torch.as_tensor(self.total_) / self.count_
+        better = self.last_.isfinite() & (self.last_ < self.least_)
+        self.best_.copy_terms(net.objective, better)
+        self.least_ = torch.where(better, self.last_, self.least_)
+        net.history.record("learning_rate", net.optimizer_.param_groups[0]["lr"])
+        self.waited_ += 1
+        tolerance = max(TOL, 1e-4 * len(self.last_))
+        if self.warming_up_ or self.least_.sum() < self.mark_ - tolerance:
+            self.mark_, self.waited_ = self.least_.sum(), 0
+        elif self.waited_ % max(1, self.patience // 4) == 0:
+            for group in net.optimizer_.param_groups:
+                group["lr"] /= 2
+
+    def is_finished(self) -> bool:
+        """Return whether more epochs would be wasted."""
+        return self.waited_ >= self.patience or bool(self.last_.isnan().any())
+
+    def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        if net.history and not (self.last_ <= self.first_ + 1).all():
+            ...
+        if net.history:
+            net.objective.copy_terms(self.best_, torch.ones_like(self.least_, dtype=torch.bool))
+        net.objective.conclude(None if self.held_out is None else lambda: self._losses(net))
+
+    @torch.no_grad()
+    def _losses(self, net: ObjectiveNet) -> Tensor:
+        net.objective.eval()
+        return torch.cat([net.objective(**batch) for batch, _ in self.held_out or ()]).double()
+
+TOL=1e-3
+
+class StopWhenFinished(Callback):
+    """End training, after all other callbacks have seen the epoch."""
+
+    def __init__(self, keeper: KeepBest):
+        self.keeper = keeper
+
+    def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        if self.keeper.is_finished():
+            raise StopTraining
+
+
+class ShowProgress(Callback):
+    """Count the epochs of a long fit on a terminal or in a notebook, but not within a search."""
+
+    def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        frame, in_search = inspect.currentframe(), False
+        while frame is not None and not in_search:
+            in_search = frame.f_globals.get("__name__", "").startswith("sklearn.model_selection")
+            frame = frame.f_back
+        self.bar_ = tqdm(
+            desc="Training", unit=" epochs", delay=2, leave=False, disable=in_search or None
+        )
+
+    def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        self.bar_.set_postfix(loss=epoch.get("valid_loss", epoch["train_loss"]), refresh=False)
+        self.bar_.update()
+
+    def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
+        self.bar_.close()
