@@ -25,8 +25,9 @@ def solve_monotone(
     """Solve ``function(x) = target`` for each element, where the function is increasing.
 
     Newton's step is taken while it stays inside the bracket of the root and shrinks fast
-    enough. Otherwise an open bracket grows geometrically and a closed one is halved. A converged
-    element is frozen, so that its result does not depend on the others.
+    enough. Otherwise an open bracket grows geometrically and a closed one is halved, on a
+    logarithmic scale while it is wide. A converged element is frozen, so that its result does not
+    depend on the others.
 
     Parameters
     ----------
@@ -58,7 +59,7 @@ def solve_monotone(
     tensor([-1.,  2.])
     """
     check_finite(target)
-    eps, largest = torch.finfo(target.dtype).eps, torch.finfo(target.dtype).max
+    eps = torch.finfo(target.dtype).eps
     rounding = 4 * eps * (1 + target.abs())
     x = start
     lower, upper = torch.full_like(x, -torch.inf), torch.full_like(x, torch.inf)
@@ -82,9 +83,8 @@ def solve_monotone(
         safe = safe | landing | done
         if not safe.all():
             reach = torch.fmax(length, 2 * moved).minimum(limit)
-            closed = upper - lower < torch.inf
-            fallback = torch.where(closed, _middle(lower, upper), x - error.sign() * reach)
-            new = torch.where(safe, new, fallback.clamp(-largest, largest))
+            fallback = _bracket_step(x, error, lower, upper, reach)
+            new = torch.where(safe, new, fallback)
 
         moved = (new - x).abs()
         last, before_last = torch.fmin(length, moved), last
@@ -98,6 +98,19 @@ def solve_monotone(
         f"the first with target {float(target[~done][0]):.6g}. The map does not reach that "
         f"value within the range of {target.dtype}, or its weights are not finite."
     )
+
+
+def _bracket_step(x: Tensor, error: Tensor, lower: Tensor, upper: Tensor, reach: Tensor) -> Tensor:
+    """Halve a closed bracket, go `reach` further into an open one, or go back from an overflow."""
+    largest = torch.finfo(x.dtype).max
+    further = (x - error.sign() * reach).clamp(-largest, largest)
+    closed = upper - lower < torch.inf
+    # A NaN has no side, so x only stands in for the open end. Zero does so for a second one.
+    known = torch.where(lower > -torch.inf, lower, upper).nan_to_num(posinf=0)
+    other = torch.where(closed, upper, x)
+    wide = (other - known).abs() > 1 + torch.minimum(known.abs(), other.abs())
+    middle = torch.where(wide, ((known.asinh() + other.asinh()) / 2).sinh(), known / 2 + other / 2)
+    return torch.where(closed | error.isnan(), middle, further)
 
 
 class Solution(NamedTuple):
@@ -176,12 +189,6 @@ class FixedPointSolver:
             x = torch.where(active, x - residual, x)
             n_iter += active
         return Solution(x, n_iter[:, 0], converged[:, 0])
-
-
-def _middle(lower: Tensor, upper: Tensor) -> Tensor:
-    """Halve a bracket: on a logarithmic scale where it spans orders of magnitude."""
-    wide = upper - lower > 1 + torch.minimum(lower.abs(), upper.abs())
-    return torch.where(wide, ((lower.asinh() + upper.asinh()) / 2).sinh(), lower / 2 + upper / 2)
 
 
 def check_finite(target: Tensor) -> None:

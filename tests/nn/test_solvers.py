@@ -8,6 +8,7 @@ FUNCTIONS = {
     "roots up to 1e22": (lambda x: (x.asinh(), 1 / x.hypot(torch.ones_like(x))), 1e22),
     "overflows at the start": (lambda x: (x.sinh(), x.cosh()), 50),
     "makes Newton cycle": (lambda x: (x + 20 * x.tanh(), 21 - 20 * x.tanh() ** 2), 30),
+    "is NaN far out": (lambda x: (x**3 + 1e-4 * x + 0 * x.cosh(), 3 * x**2 + 1e-4), 50),
     "has a slope of zero": (lambda x: (x**3, 3 * x**2), 1e3),
 }
 
