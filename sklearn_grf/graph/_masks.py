@@ -63,7 +63,7 @@ def build_masks(
         )
 
     deck = [*needed, *singles] or [(0, ())]
-    units = [
+    units: list[list[tuple[int, tuple[int, ...]]]] = [
         [(i, (i,)) for i in range(structure.n_inputs)],
         *([deck[k % len(deck)] for k in range(width)] for width in hidden_units),
         list(enumerate(outputs)),

@@ -61,6 +61,11 @@ class _ValueAndSlope(torch.autograd.Function):
         return torch.addcmul(grad_value * slope, grad_slope, curvature), None
 
 
+def tanh(x: Tensor, limit: float = 1.0) -> Tensor:
+    """Return ``limit tanh(x / limit)`` by way of the sigmoid, which a CPU computes much faster."""
+    return (x * (2 / limit)).sigmoid_().mul(2 * limit).sub_(limit)
+
+
 def _lipmish(x: Tensor) -> Iterator[Tensor]:
     """``x t / 1.0885``, where ``t = tanh(softplus(x)) = 2 / (1 + s^2) - 1``, ``s = sigmoid(-x)``.
 
@@ -91,7 +96,7 @@ def _lipswish(x: Tensor) -> Iterator[Tensor]:
 
 
 def _tanh(x: Tensor) -> Iterator[Tensor]:
-    value = x.tanh()
+    value = tanh(x)
     yield value
     slope = 1 - value * value
     yield slope

@@ -60,7 +60,7 @@ def solve_monotone(
     """
     check_finite(target)
     eps = torch.finfo(target.dtype).eps
-    rounding = 4 * eps * (1 + target.abs())
+    rounding, near = (factor * (1 + target.abs()) for factor in (4 * eps, eps**0.5))
     x = start
     lower, upper = torch.full_like(x, -torch.inf), torch.full_like(x, torch.inf)
     moved = last = before_last = upper
@@ -76,8 +76,10 @@ def solve_monotone(
         new = x + step
 
         # Convergence is quadratic, so a step this short lands within rounding of the root.
-        landing = (length <= eps**0.75 * size) & (slope < torch.inf)
-        done = done | (~landing & ((error.abs() <= rounding) | (upper - lower <= 2 * eps * size)))
+        # The error must be small too, as a slope that has overflowed makes any step short.
+        miss = error.abs()
+        landing = (length <= eps**0.75 * size) & (miss <= near)
+        done = done | (~landing & ((miss <= rounding) | (upper - lower <= 2 * eps * size)))
         limit = _MAX_GROWTH * size
         safe = (lower < new) & (new < upper) & (length <= torch.minimum(before_last / 2, limit))
         safe = safe | landing | done
@@ -169,26 +171,24 @@ class FixedPointSolver:
 
         for iteration in range(self.max_iter + 1):
             value, slope = function(x)
-            residual = value - y
-            norm = torch.linalg.vector_norm(residual / size, dim=1, keepdim=True)
-            converged = norm <= tolerance
-            active = norm > tolerance  # A NaN is neither.
+            step = value - y
+            norm = (step / size).square_().sum(dim=1, keepdim=True).sqrt_()
             if self.tolerance is None:
                 # Only rounding can keep Banach's step from shrinking a residual.
-                converged |= (norm >= promised) & (norm <= eps**0.5)
-                active &= ~converged
+                norm.masked_fill_((norm >= promised) & (norm <= eps**0.5), 0)
+            active = norm > tolerance  # A NaN is neither active nor converged.
             if iteration == self.max_iter or not active.any():
                 break
 
+            promised = norm
             if self.method == "newton":
                 newton = norm <= ceiling
-                residual = torch.where(newton, residual / slope * self.step_size, residual)
+                step = torch.where(newton, step / slope * self.step_size, step)
                 ceiling = torch.where(newton, 0.9 * torch.minimum(ceiling, 4 * norm), ceiling)
-                norm = norm.masked_fill(newton & active, torch.inf)
-            promised = norm
-            x = torch.where(active, x - residual, x)
+                promised = norm.masked_fill(newton & active, torch.inf)
+            x = torch.addcmul(x, step, active, value=-1)
             n_iter += active
-        return Solution(x, n_iter[:, 0], converged[:, 0])
+        return Solution(x, n_iter[:, 0], (norm <= tolerance)[:, 0])
 
 
 def check_finite(target: Tensor) -> None:

@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
+from sklearn_grf.nn._activations import tanh
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import StackedFlow
 
-# Far from the data a network's output grows without limit, and its exponential would overflow.
-_MAX_LOG_SCALE = 3.0
+#: Far from the data a network's output can grow without limit, and its exponential would overflow.
+MAX_LOG_SCALE = 3.0
 
 
 class AffineFlow(StackedFlow):
@@ -24,18 +25,13 @@ class AffineFlow(StackedFlow):
     n_outputs = 2
 
     def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
-        shift, log_scale = network(x).chunk(2, dim=1)
-        log_scale = bound_log_scale(log_scale)
+        shift, log_scale = network(x).chunk(2)
+        log_scale = tanh(log_scale, MAX_LOG_SCALE)
         return (x + shift) * log_scale.exp(), log_scale
 
     def _invert_block(self, network: Network, y: Tensor) -> Tensor:
         x = y
         for _ in self.structure.generations:  # Each pass makes one more generation exact.
-            shift, log_scale = network(x).chunk(2, dim=1)
-            x = y / bound_log_scale(log_scale).exp() - shift
+            shift, log_scale = network(x).chunk(2)
+            x = y / tanh(log_scale, MAX_LOG_SCALE).exp() - shift
         return x
-
-
-def bound_log_scale(log_scale: Tensor) -> Tensor:
-    """Bound a network's output smoothly, leaving small values as they are."""
-    return _MAX_LOG_SCALE * (log_scale / _MAX_LOG_SCALE).tanh()

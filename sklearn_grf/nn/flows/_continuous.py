@@ -55,12 +55,12 @@ class ContinuousFlow(StackedFlow):
         x, _ = _integrate(network, y, direction=-1)
 
         def generation(nodes: list[int], values: Tensor) -> tuple[Tensor, Tensor]:
-            x[:, nodes] = values
+            x[nodes] = values
             value, slope = _integrate(network, x)
-            return value[:, nodes], slope[:, nodes]
+            return value[nodes], slope[nodes]
 
         for nodes in map(list, self.structure.generations):
-            x[:, nodes] = solve_monotone(partial(generation, nodes), y[:, nodes], x[:, nodes])
+            x[nodes] = solve_monotone(partial(generation, nodes), y[nodes], x[nodes])
         return x
 
 

@@ -16,17 +16,21 @@ _MIN_SCALE = 1e-3
 
 
 class LinearLayer(NamedTuple):
-    """One map ``x @ weight + context @ context_weight + shift``."""
+    """One map ``weight @ x + context_weight @ context + shift``, with rows on the last axis."""
 
     weight: Tensor
     context_weight: Tensor
     shift: Tensor
 
+    def __call__(self, x: Tensor, context: Tensor | None) -> Tensor:
+        """Return the image of `x`."""
+        return torch.addmm(self.offset(context), self.weight, x)
+
     def offset(self, context: Tensor | None) -> Tensor:
         """Return the terms that do not depend on x."""
         if context is None:
             return self.shift
-        return torch.addmm(self.shift, context, self.context_weight)
+        return torch.addmm(self.shift, self.context_weight, context)
 
 
 class LinearLayers(nn.Module):
@@ -59,15 +63,16 @@ class LinearLayers(nn.Module):
         log_scale = self.log_scale + self.start_log_scale
         scale = log_scale.exp()
         parents = self.weight() - scale[..., None] * self.weight.unpack(self.start_weight)
-        weight, context_weight = parents.mT.split([n_nodes, n_context], dim=1)
-        stacks = weight + scale.diag_embed(), context_weight, self.shift - scale * self.start_shift
-        return list(map(LinearLayer, *stacks)), log_scale.sum(dim=0)
+        weight, context_weight = parents.split([n_nodes, n_context], dim=2)
+        shift = self.shift - scale * self.start_shift
+        stacks = weight + scale.diag_embed(), context_weight, shift[..., None]
+        return list(map(LinearLayer, *stacks)), log_scale.sum(dim=0)[:, None]
 
     def invert(self, layer: LinearLayer, y: Tensor, context: Tensor | None) -> Tensor:
         """Return the values that `layer` maps to `y`."""
         weight, y = layer.weight[self.order][:, self.order], y - layer.offset(context)
-        x = torch.linalg.solve_triangular(weight, y[:, self.order], upper=True, left=False)
-        return torch.empty_like(y).index_copy_(1, self.order, x)
+        x = torch.linalg.solve_triangular(weight, y[self.order], upper=False)
+        return torch.empty_like(y).index_copy_(0, self.order, x)
 
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None) -> None:

@@ -49,7 +49,7 @@ class MaskedWeight(nn.Module):
 
 @dataclass(frozen=True)
 class Network:
-    """The dense weights of one block's network, laid out as (n_inputs, n_outputs).
+    """The dense weights of one block's network. Its inputs and outputs have rows on the last axis.
 
     The first layer is split into `weights[0]`, which reads the nodes, and `context_weight`.
     `own_weights` are those of `MaskedNetworks.own_weights`, where the diagonal is wanted.
@@ -65,14 +65,14 @@ class Network:
         """Move the context into the first bias, so that iterations do not read it again."""
         if context is None:
             return self
-        first = torch.addmm(self.biases[0], context, self.context_weight)
+        first = torch.addmm(self.biases[0], self.context_weight, context)
         return replace(self, biases=(first, *self.biases[1:]))
 
     def __call__(self, x: Tensor) -> Tensor:
         """Return the outputs."""
-        x = torch.addmm(self.biases[0], x, self.weights[0])
+        x = torch.addmm(self.biases[0], self.weights[0], x)
         for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
-            x = torch.addmm(bias, self.activation(x), weight)
+            x = torch.addmm(bias, weight, self.activation(x))
         return x
 
     def with_diagonal(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,14 +81,14 @@ class Network:
         Each hidden unit lies on the diagonal path of one node only, so a single extra product
         per layer carries the slopes of all nodes at once.
         """
-        x = torch.addmm(self.biases[0], x, self.weights[0])
+        x = torch.addmm(self.biases[0], self.weights[0], x)
         diagonal = None
         for weight, bias, own in zip(
             self.weights[1:], self.biases[1:], self.own_weights, strict=True
         ):
             hidden, slope = self.activation.with_slope(x)
-            x = torch.addmm(bias, hidden, weight)
-            diagonal = (slope if diagonal is None else diagonal * slope) @ own
+            x = torch.addmm(bias, weight, hidden)
+            diagonal = own @ (slope if diagonal is None else diagonal * slope)
         return x, cast(Tensor, diagonal)
 
 
@@ -145,7 +145,7 @@ class MaskedNetworks(nn.Module):
         with torch.no_grad():
             layer.values.normal_(generator=generator).mul_(weight_scale / fan_in.sqrt())
         self.layers.append(layer)
-        self.biases.append(bias_scale * torch.randn(n_blocks, len(mask), generator=generator))
+        self.biases.append(bias_scale * torch.randn(n_blocks, len(mask), 1, generator=generator))
 
     def matrices(self) -> tuple[list[Tensor], Tensor]:
         """Return each layer's stack of weights, and apart from them those that read the context."""
@@ -170,10 +170,10 @@ class MaskedNetworks(nn.Module):
         self, weights: list[Tensor], context: Tensor, own_weights: Sequence[Tensor] = ()
     ) -> list[Network]:
         """Return each block's network, from the stacks of `matrices` or a rescaling of them."""
-        by_layer = [weight.mT.unbind() for weight in weights]
+        by_layer = [weight.unbind() for weight in weights]
         *hidden_biases, output_bias = self.biases
         biases = [*((PACE * bias).unbind() for bias in hidden_biases), output_bias.unbind()]
-        own = [weight.mT.unbind() for weight in own_weights]
+        own = [weight.unbind() for weight in own_weights]
         return [
             Network(
                 self.activation,
@@ -182,5 +182,5 @@ class MaskedNetworks(nn.Module):
                 context_weight,
                 tuple(layer[block] for layer in own),
             )
-            for block, context_weight in enumerate(context.mT.unbind())
+            for block, context_weight in enumerate(context.unbind())
         ]

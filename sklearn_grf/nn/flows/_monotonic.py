@@ -1,13 +1,14 @@
 """The monotonic graphical flow of Wehenkel and Louppe (2021), GNF-M."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from sklearn_grf.nn._activations import tanh
 from sklearn_grf.nn._solvers import solve_monotone
-from sklearn_grf.nn.flows._affine import bound_log_scale
+from sklearn_grf.nn.flows._affine import MAX_LOG_SCALE
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import StackedFlow
@@ -38,18 +39,19 @@ class MonotonicFlow(StackedFlow):
     def _invert_block(self, network: Network, y: Tensor) -> Tensor:
         x = y.clone()
         for nodes in map(list, self.structure.generations):
-            integral = _Integral.from_outputs(self._outputs(network, x)[..., nodes])
-            start = y[:, nodes] / integral.scale - integral.shift
-            x[:, nodes] = solve_monotone(integral, y[:, nodes], start)
+            integral = _Integral.from_outputs(self._outputs(network, x)[:, nodes])
+            start = y[nodes] / integral.scale - integral.shift
+            x[nodes] = solve_monotone(integral, y[nodes], start)
         return x
 
     def _outputs(self, network: Network, x: Tensor) -> Tensor:
-        """Return the outputs with shape (n_outputs, n_rows, n_nodes), contiguous for speed."""
-        return network(x).unflatten(1, (self.n_outputs, -1)).transpose(0, 1).contiguous()
+        """Return the outputs with shape (n_outputs, n_nodes, n_rows)."""
+        return network(x).unflatten(0, (self.n_outputs, -1))
 
 
-class _Integral(NamedTuple):
-    """The scalar map of each row and node. The units' weights have one more, leading, axis."""
+@dataclass(frozen=True)
+class _Integral:
+    """The scalar map of each node and row. The units' weights have one more, leading, axis."""
 
     shift: Tensor
     scale: Tensor
@@ -64,16 +66,16 @@ class _Integral(NamedTuple):
         spread = torch.linspace(-1.5, 1.5, _N_UNITS, dtype=outputs.dtype, device=outputs.device)
         return cls(
             shift[0],
-            bound_log_scale(log_scale[0]).exp(),
+            tanh(log_scale[0], MAX_LOG_SCALE).exp(),
             softplus(weight - 4),
-            bound_log_scale(log_sharpness).exp(),
+            tanh(log_sharpness, MAX_LOG_SCALE).exp(),
             centre + spread[:, None, None],
         )
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the integral and the integrand."""
         u = x + self.shift
-        hidden = (self.sharpness * (u - self.centre)).tanh()
+        hidden = tanh(self.sharpness * (u - self.centre))
         weighted = self.weight * hidden
         value = u + (weighted / self.sharpness).sum(dim=0)
         slope = 1 + torch.addcmul(self.weight, weighted, hidden, value=-1).sum(dim=0)

@@ -48,7 +48,7 @@ class ResidualFlow(StackedFlow):
             weights, _ = self.networks.matrices()
             for layer, weight in zip(self.networks.layers, weights[:-1], strict=False):
                 excess = (spectral_bound(weight) / self.lipschitz).clamp(min=1)[:, None]
-                layer.values /= excess
+                layer.get_parameter("values").div_(excess)
                 self.log_sharpness.append(excess.log().repeat(1, weight.shape[1]) / PACE)
 
     def solve(
@@ -63,7 +63,7 @@ class ResidualFlow(StackedFlow):
 
         def invert_block(network: Network, y: Tensor) -> Tensor:
             solutions.append(_solve_block(solver or self.solver, network, y))
-            return solutions[-1].x
+            return solutions[-1].x.T
 
         x = self._invert(y, context, invert_block)
         n_iter = torch.stack([solution.n_iter for solution in solutions]).amax(dim=0)
@@ -92,18 +92,18 @@ class ResidualFlow(StackedFlow):
         x, _, converged = _solve_block(self.solver, network, y)
         if not converged.all():
             raise InversionError(
-                f"{int((~converged).sum())} of {len(y)} rows did not converge under {self.solver}. "
+                f"{int((~converged).sum())} of {len(x)} rows did not converge under {self.solver}. "
                 "Raise its max_iter or tolerance, and check that weights and context are finite."
             )
-        return x
+        return x.T
 
 
 def _solve_block(solver: FixedPointSolver, network: Network, y: Tensor) -> Solution:
     def block(x: Tensor) -> tuple[Tensor, Tensor]:
-        step, diagonal = network.with_diagonal(x)
-        return x + step, diagonal + 1
+        step, diagonal = network.with_diagonal(x.T)
+        return x + step.T, diagonal.T + 1
 
-    return solver(block, y)
+    return solver(block, y.T)
 
 
 def spectral_bound(matrices: Tensor) -> Tensor:

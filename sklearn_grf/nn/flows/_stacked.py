@@ -1,8 +1,9 @@
 """What the masked flows share: a stack of blocks with a linear map on either side of each."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise, repeat
 from typing import ClassVar
 
 import torch
@@ -26,12 +27,16 @@ MAX_ACTIVATION_BYTES = 256 * 10**6
 _MATRIX_COPIES = 8
 _ACTIVATION_COPIES = 4
 
+_TILE_ROWS = 512
+
 
 class StackedFlow(Flow):
     """Blocks that each own one masked network. A subclass says what a block does with it.
 
     By default there are `default_blocks` blocks, or as many as the context needs to reach every
     node, with one hidden layer of four units per node and at least `min_width` in all.
+
+    Inside a block values have shape (n_nodes, n_rows), so that each node's are contiguous.
     """
 
     default_blocks: ClassVar[int]
@@ -72,22 +77,25 @@ class StackedFlow(Flow):
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the image of `x`, and the log of the Jacobian's diagonal."""
         self._check_context(context)
-        (first, *layers), log_slope = self.linear()
+        (first, *layers), log_scale = self.linear()
+        networks = self._networks()
         recompute = torch.is_grad_enabled() and self._activation_bytes(x) > MAX_ACTIVATION_BYTES
 
-        def block(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+        def block(network: Network, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
             return self._block(network.given(context), x)
 
-        x = torch.addmm(first.offset(context), x, first.weight)
-        for network, layer in zip(self._networks(), layers, strict=True):
-            if recompute:
-                x, term = checkpoint(
-                    block, network, x, use_reentrant=False, preserve_rng_state=False
-                )
-            else:
-                x, term = block(network, x)
-            x, log_slope = torch.addmm(layer.offset(context), x, layer.weight), log_slope + term
-        return x, log_slope
+        if recompute:
+            block = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=False)
+
+        images, log_slopes = [], []
+        for values, given in self._tiles(x, context):
+            values, log_slope = first(values, given), log_scale
+            for network, layer in zip(networks, layers, strict=True):
+                values, term = block(network, values, given)
+                values, log_slope = layer(values, given), log_slope + term
+            images.append(values.T)
+            log_slopes.append(log_slope.T)
+        return torch.cat(images), torch.cat(log_slopes)
 
     def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the values whose image is `y`, or raise an `InversionError`."""
@@ -115,9 +123,16 @@ class StackedFlow(Flow):
         self._check_context(context)
         check_finite(y)
         (first, *layers), _ = self.linear()
+        y, context = y.T.contiguous(), None if context is None else context.T
         for network, layer in zip(self._networks()[::-1], layers[::-1], strict=True):
             y = invert_block(network.given(context), self.linear.invert(layer, y, context))
-        return self.linear.invert(first, y, context)
+        return self.linear.invert(first, y, context).T.contiguous()
+
+    def _tiles(self, x: Tensor, context: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Put rows on the last axis, in pieces that fit a CPU's cache if no graph is kept."""
+        size = _TILE_ROWS if x.is_cpu and not torch.is_grad_enabled() else len(x)
+        contexts = repeat(None) if context is None else context.T.split(size, dim=1)
+        return zip(x.T.split(size, dim=1), contexts, strict=False)
 
     def _activation_bytes(self, x: Tensor) -> int:
         n_units = sum(self.hidden_units) + self.n_outputs * self.structure.n_nodes

@@ -1,0 +1,158 @@
+"""Times the masked flows beside zuko's flows of like size, on the Protein table.
+
+Run it with ``python -m benchmarks.flow_speed``.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple, cast
+
+import networkx as nx
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmarks.harness import Metrics, Study, Trial, best_time, main, require
+from benchmarks.problems import load_problem
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn._solvers import FixedPointSolver
+from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, ResidualFlow
+
+BATCH_SIZE = 100
+ARCHITECTURES = {
+    "grf": Architecture(n_blocks=9, hidden_units=(100,)),
+    "affine": Architecture(n_blocks=4, hidden_units=(100,)),
+    "monotonic": Architecture(n_blocks=4, hidden_units=(100,)),
+    "continuous": Architecture(n_blocks=6, hidden_units=(100,)),
+}
+
+LogDensity = Callable[[Tensor], Tensor]
+
+
+class Case(NamedTuple):
+    """A flow's name, and standardised rows whose columns follow the graph's nodes."""
+
+    flow: str
+    dag: nx.DiGraph
+    train: Tensor
+    test: Tensor
+
+
+def protein(flow: str, trial: Trial) -> Case:
+    problem = load_problem("protein", trial.rows(10_000), trial.seed)
+    train, test = (
+        torch.tensor(part[list(problem.dag)].to_numpy(), dtype=torch.float32).contiguous()
+        for part in [problem.train, problem.test]
+    )
+    return Case(flow, problem.dag, train, test)
+
+
+def ours(case: Case, trial: Trial) -> Metrics:
+    if case.flow == "continuous":
+        require("torchdiffeq")
+    flow = _build(case, trial)
+    return _time(flow, partial(_log_density, flow), case, trial)
+
+
+def zuko_peer(case: Case, trial: Trial) -> Metrics:
+    """Time the three-step spline flow for "grf", and otherwise MAF, UNAF or CNF."""
+    require("zuko")
+    import zuko
+
+    torch.manual_seed(trial.seed)
+    n_nodes, architecture = len(case.dag), ARCHITECTURES[case.flow]
+    reads = torch.tensor(nx.to_numpy_array(case.dag, weight=None).T + np.eye(n_nodes)).bool()
+    size = {"hidden_features": architecture.hidden_units}
+    stack = {"transforms": architecture.n_blocks, "adjacency": reads, **size}
+    flow = {
+        "grf": lambda: zuko.flows.NSF(
+            n_nodes, transforms=3, adjacency=reads, hidden_features=(128, 128)
+        ),
+        "affine": lambda: zuko.flows.MAF(n_nodes, **stack),
+        # One hidden layer in the integrand, as in ours, instead of zuko's two of 64.
+        "monotonic": lambda: zuko.flows.UNAF(n_nodes, network={"hidden_features": (4,)}, **stack),
+        "continuous": lambda: zuko.flows.CNF(n_nodes, **size),
+    }[case.flow]()
+    return _time(flow, lambda x: flow().log_prob(x), case, trial)
+
+
+def inversion(method: Literal["newton", "banach"], case: Case, trial: Trial) -> Metrics:
+    """Train the residual flow for 30 epochs, and invert 100 test rows."""
+    flow = cast(ResidualFlow, _build(case, trial))
+    step = _stepper(flow, partial(_log_density, flow), learning_rate=flow.recipe.learning_rate)
+    for batch in case.train.split(flow.recipe.batch_size) * (1 if trial.quick else 30):
+        step(batch)
+
+    x = case.test[:BATCH_SIZE]
+    solver = FixedPointSolver(method, tolerance=1e-5)
+    with torch.no_grad():
+        y, _ = flow(x)
+        forward = best_time(lambda: flow(x), repeats=20)
+    backward = best_time(lambda: flow.solve(y, solver=solver), repeats=20)
+    solution = flow.solve(y, solver=solver)
+    return backward.metrics("invert", 1e3) | {
+        "passes_cpu": backward.cpu / forward.cpu,
+        "passes_wall": backward.wall / forward.wall,
+        "recovered": ((solution.x - x).abs().amax(dim=1) < 1e-4).sum().item(),
+    }
+
+
+def _build(case: Case, trial: Trial) -> Flow:
+    structure = Structure.from_dag(case.dag, list(case.dag))
+    generator = torch.Generator().manual_seed(trial.seed)
+    flow = FLOWS[case.flow](structure, ARCHITECTURES[case.flow], generator)
+    flow.initialize(case.train)
+    return flow
+
+
+def _log_density(flow: Flow, x: Tensor) -> Tensor:
+    """Return the log-density up to a constant."""
+    y, log_slope = flow(x)
+    return (log_slope - y.square() / 2).sum(dim=1)
+
+
+def _stepper(
+    flow: nn.Module, log_density: LogDensity, learning_rate: float = 1e-3
+) -> Callable[[Tensor], None]:
+    weights = list(flow.parameters())
+    optimiser = torch.optim.Adam(weights, learning_rate, fused=True)
+
+    def step(batch: Tensor) -> None:
+        optimiser.zero_grad()
+        log_density(batch).mean().neg().backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        optimiser.step()
+
+    return step
+
+
+def _time(flow: nn.Module, log_density: LogDensity, case: Case, trial: Trial) -> Metrics:
+    step, batch = _stepper(flow, log_density), case.train[:BATCH_SIZE]
+    stepping = best_time(lambda: step(batch), repeats=2 if trial.quick else 20)
+    with torch.no_grad():
+        scoring = best_time(lambda: log_density(case.train))
+    return stepping.metrics("step", 1e3) | scoring.metrics("score", 1e3)
+
+
+STUDIES = [
+    Study(
+        cases={flow: partial(protein, flow) for flow in ARCHITECTURES},
+        methods={"ours": ours, "zuko": zuko_peer},
+        metrics={
+            "step_{clock}": "A training step of 100 rows, in {clock} ms",
+            "score_{clock}": "Scoring 10,000 rows, in {clock} ms",
+        },
+    ),
+    Study(
+        cases={"grf-inverse": partial(protein, "grf")},
+        methods={method: partial(inversion, method) for method in ["newton", "banach"]},
+        metrics={
+            "invert_{clock}": "Inverting 100 rows, in {clock} ms",
+            "passes_{clock}": "The same, in forward passes",
+            "recovered": "Rows recovered to 1e-4",
+        },
+    ),
+]
+
+if __name__ == "__main__":
+    main("flow_speed", STUDIES)
