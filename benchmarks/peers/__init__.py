@@ -1,0 +1,1 @@
+"""Other libraries and baselines, behind the interface of `GraphicalFlowDensity`."""
