@@ -1,6 +1,5 @@
 """Match the nodes of a graph with the columns of a table."""
 
-import difflib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import combinations
@@ -10,7 +9,17 @@ from typing import Any
 import networkx as nx
 
 from sklearn_grf.graph._parse import as_dag
-from sklearn_grf.graph._validation import check_node, check_size, list_names, natural_key
+from sklearn_grf.graph._validation import (
+    ancestors_of,
+    check_latent,
+    check_node,
+    check_size,
+    find_nearest,
+    in_order,
+    list_names,
+    natural_key,
+    plain_name,
+)
 
 _NO_NAMES = (
     "The graph names its nodes ({nodes}), but X has no column names. Pass a data frame, or name "
@@ -47,11 +56,11 @@ def bind(dag: Any, columns: Sequence[Hashable] | None, n_columns: int) -> nx.DiG
     labels = _labels(columns, n_columns)
     if dag is None:
         check_size(n_columns * (n_columns - 1) // 2, f"dag=None on {n_columns:,} columns")
-        return _in_order(labels, combinations(labels, 2))
+        return in_order(labels, combinations(labels, 2))
 
     graph, unmatched = _match(as_dag(dag), labels)
     if not unmatched:
-        return _in_order(labels, graph.edges)
+        return in_order(labels, graph.edges)
     named = [node for node in unmatched if isinstance(node, str)]
     if named and columns is None:
         raise ValueError(_NO_NAMES.format(nodes=list_names(named)))
@@ -102,9 +111,7 @@ def bind_latent(
     if columns is None and hidden and len(hidden) == len(graph) and isinstance(hidden[-1], str):
         raise ValueError(_NO_NAMES.format(nodes=list_names(hidden)))
 
-    marked = sorted(nx.get_node_attributes(given, "latent"), key=natural_key)
-    listed = [] if latent is None else _listed(latent, given)
-    declared = dict.fromkeys([*listed, *marked])
+    declared = dict.fromkeys([*check_latent(latent, given), *check_latent(None, given)])
     if observed := sorted(declared.keys() - hidden, key=natural_key):
         raise ValueError(
             f"X has a column for {list_names(observed)}, which latent= or the graph declares "
@@ -125,7 +132,7 @@ def bind_latent(
         )
 
     names = hidden if latent is None else list(declared)
-    graph = _in_order([*labels, *names], graph.edges)
+    graph = in_order([*labels, *names], graph.edges)
     _check_observed_descendants(graph, labels, names)
     return graph, names
 
@@ -161,63 +168,27 @@ def _match(graph: nx.DiGraph, labels: list) -> tuple[nx.DiGraph, list]:
     return graph, sorted((node for node in graph if node not in known), key=natural_key)
 
 
-def _in_order(nodes: list, edges: Iterable[tuple]) -> nx.DiGraph:
-    """Build a graph in which no order depends on how the edges were listed."""
-    position = {node: i for i, node in enumerate(nodes)}
-    graph = nx.DiGraph()
-    graph.add_nodes_from(nodes)
-    graph.add_edges_from(sorted(edges, key=lambda edge: (position[edge[0]], position[edge[1]])))
-    return graph
-
-
-def _plain(name: Hashable) -> str:
-    return "".join(filter(str.isalnum, str(name).casefold()))
-
-
-def _nearest(name: Hashable, candidates: Iterable[Hashable]) -> Hashable:
-    def likeness(other: Hashable) -> float:
-        return difflib.SequenceMatcher(None, _plain(name), _plain(other)).ratio()
-
-    return max(candidates, key=likeness, default=None)
-
-
 def _no_column(node: Hashable, graph: nx.DiGraph, labels: list) -> str:
     if graph.nodes[node].get("latent"):
         return f"X has no column for the node {node!r}, which the graph marks as latent."
     if isinstance(node, int):
         return f"X has no column for the node {node}: its {len(labels)} columns count from 0."
     # Among equally near columns, the one that the graph omits is the likelier to be meant.
-    nearest = _nearest(node, sorted(labels, key=graph.has_node))
+    nearest = find_nearest(node, sorted(labels, key=graph.has_node))
     return f"X has no column for the node {node!r}; the nearest is {nearest!r}."
 
 
-def _listed(latent: Iterable[Hashable], graph: nx.DiGraph) -> list:
-    if isinstance(latent, str) or not isinstance(latent, Iterable):
-        raise ValueError(f"latent must be a list of nodes or a dict: write latent=[{latent!r}].")
-    names = list(map(check_node, latent))
-    if isinstance(latent, set | frozenset):
-        names.sort(key=natural_key)
-    for name, count in Counter(names).items():
-        if name not in graph:
-            nearest = _nearest(name, sorted(graph, key=natural_key))
-            hint = "" if nearest is None else f"; the nearest is {nearest!r}"
-            raise ValueError(f"latent lists {name!r}, which is not a node of the graph{hint}.")
-        if count > 1:
-            raise ValueError(f"latent lists {name!r} more than once.")
-    return names
-
-
 def _check_spelling(graph: nx.DiGraph, labels: list, undeclared: list) -> None:
-    lookalikes = {_plain(label): label for label in labels}
+    lookalikes = {plain_name(label): label for label in labels}
     for node in undeclared:
-        if _plain(node) in lookalikes:
+        if plain_name(node) in lookalikes:
             raise ValueError(
                 f"The node {node!r} would be latent, but it looks like the column "
-                f"{lookalikes[_plain(node)]!r}. Correct the name, or list the latents in latent= "
-                "if the two do differ."
+                f"{lookalikes[plain_name(node)]!r}. Correct the name, or list the latents in "
+                "latent= if the two do differ."
             )
     if omitted := [label for label in labels if label not in graph]:
-        nearest = _nearest(omitted[0], undeclared) if isinstance(omitted[0], str) else None
+        nearest = find_nearest(omitted[0], undeclared if isinstance(omitted[0], str) else [])
         hint = "" if nearest is None else f" The nearest node without a column is {nearest!r}."
         raise ValueError(
             f"The graph does not mention the column {list_names(omitted)}.{hint} A misspelt node "
@@ -227,10 +198,7 @@ def _check_spelling(graph: nx.DiGraph, labels: list, undeclared: list) -> None:
 
 
 def _check_observed_descendants(graph: nx.DiGraph, labels: list, latent: list) -> None:
-    informed = set(labels)
-    for node in reversed(list(nx.topological_sort(graph))):
-        if not informed.isdisjoint(graph.succ[node]):
-            informed.add(node)
+    informed = ancestors_of(graph, labels)
     if barren := [node for node in latent if node not in informed]:
         raise ValueError(
             f"The latent {list_names(barren)} has no observed descendant, so the data say "

@@ -1,6 +1,7 @@
 """Turn every accepted form of `dag` into one validated `networkx.DiGraph`."""
 
 import copy
+import os
 from collections.abc import Collection, Iterable, Mapping, Set
 from numbers import Integral
 from typing import Any
@@ -10,6 +11,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
+from sklearn_grf.graph._read import read_dag
 from sklearn_grf.graph._tables import from_array, from_frame
 from sklearn_grf.graph._validation import build_dag, check_size
 
@@ -42,6 +44,8 @@ def as_dag(dag: Any) -> nx.DiGraph:
     >>> list(as_dag({"level": ["dose", "weight"]}).edges)
     [('dose', 'level'), ('weight', 'level')]
     """
+    if isinstance(dag, str | os.PathLike):
+        return read_dag(dag)
     if isinstance(dag, nx.Graph):
         return _from_networkx(dag)
     if isinstance(dag, np.ndarray) or sparse.issparse(dag):

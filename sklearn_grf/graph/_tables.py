@@ -34,7 +34,7 @@ def from_array(array: Any) -> nx.DiGraph:
     """Read a square numeric array as an adjacency matrix, and two other columns as edges."""
     if array.ndim == 2:
         n_rows, n_columns = array.shape
-        if n_rows == n_columns and array.dtype.kind in "biuf":
+        if n_rows == n_columns and array.dtype.kind in "biuf" and not _two_edges(array):
             return from_adjacency(array, range(n_rows), range(n_rows))
         if n_columns == 2 and not sparse.issparse(array):
             return build_dag([], array.tolist())
@@ -44,18 +44,24 @@ def from_array(array: Any) -> nx.DiGraph:
     )
 
 
+def _two_edges(array: Any) -> bool:
+    # Every DAG has a childless node, a row of zeros, which as an edge would be a self loop.
+    dense_integers = isinstance(array, np.ndarray) and array.dtype.kind in "iu"
+    return dense_integers and array.shape == (2, 2) and bool(array.any(axis=1).all())
+
+
 def from_frame(frame: nw.DataFrame) -> nx.DiGraph:
     """Read a data frame as an adjacency matrix or as a list of edges."""
     columns = list(frame.columns)
     numeric = [dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.dtypes()]
     index = nw.maybe_get_index(frame)
     rows = list(range(len(frame)) if index is None else index)
-    square = len(frame) == len(columns) and all(numeric)
+    square = len(frame) == len(columns) and all(numeric) and not _two_edges(frame.to_numpy())
     ends = find_edge_columns(columns)
 
     if square and set(rows) == set(columns):
         return from_adjacency(frame.to_numpy(), rows, columns)
-    if len(frame) == len(columns) - 1 and all(numeric[1:]) and not numeric[0]:
+    if len(frame) == len(columns) - 1 > 0 and all(numeric[1:]) and not numeric[0]:
         # What read_csv gives for a matrix with row names, and polars's only way to hold them.
         return from_adjacency(frame[:, 1:].to_numpy(), frame[:, 0].to_list(), columns[1:])
     if square and (ends is None or len(columns) > 2):

@@ -1,6 +1,8 @@
-"""The checks that every graph passes, whatever form it came in."""
+"""Checks and small helpers that the modules of this package share."""
 
+import difflib
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from numbers import Integral
 
@@ -67,3 +69,57 @@ def list_names(names: Iterable[Hashable], limit: int = 8) -> str:
     names = list(names)
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + more
+
+
+def in_order(nodes: list, edges: Iterable[tuple]) -> nx.DiGraph:
+    """Build a graph in which no order depends on how the edges were listed."""
+    position = {node: i for i, node in enumerate(nodes)}
+    graph = nx.DiGraph()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from(sorted(edges, key=lambda edge: (position[edge[0]], position[edge[1]])))
+    return graph
+
+
+def plain_name(name: Hashable) -> str:
+    """Drop case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, str(name).casefold()))
+
+
+def find_nearest(name: Hashable, candidates: Iterable[Hashable]) -> Hashable:
+    """Return the first of the candidates whose spelling is closest, or None if there are none."""
+
+    def likeness(other: Hashable) -> float:
+        return difflib.SequenceMatcher(None, plain_name(name), plain_name(other)).ratio()
+
+    return max(candidates, key=likeness, default=None)
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a parameter that is none of its choices."""
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {list_names(choices)}, not {value!r}.")
+
+
+def check_latent(latent: Iterable[Hashable] | None, graph: nx.DiGraph) -> list:
+    """List the given latent nodes, or else the marked ones, in a reproducible order."""
+    if latent is None:
+        return sorted(nx.get_node_attributes(graph, "latent"), key=natural_key)
+    if isinstance(latent, str) or not isinstance(latent, Iterable):
+        raise ValueError(f"latent must be a list of nodes or a dict: write latent=[{latent!r}].")
+    names = list(map(check_node, latent))
+    if isinstance(latent, set | frozenset):
+        names.sort(key=natural_key)
+    for name, count in Counter(names).items():
+        if name not in graph:
+            nearest = find_nearest(name, sorted(graph, key=natural_key))
+            hint = "" if nearest is None else f"; the nearest is {nearest!r}"
+            raise ValueError(f"latent lists {name!r}, which is not a node of the graph{hint}.")
+        if count > 1:
+            raise ValueError(f"latent lists {name!r} more than once.")
+    return names
+
+
+def ancestors_of(graph: nx.DiGraph, nodes: Iterable[Hashable]) -> set:
+    """Return `nodes` and all their ancestors."""
+    layers = nx.bfs_layers(graph.reverse(copy=False), list(nodes))
+    return {node for layer in layers for node in layer}
