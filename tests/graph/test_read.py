@@ -38,6 +38,7 @@ def numbered(attribute):
     [
         "from,to\na,b\nc,b\n",
         "a,b\nc,b",
+        "sep=;\na;b\nc;b",
         "\ufeffFrom;To\r\n\r\n a ; b \r\n;\r\nc;b\r\n",
         "to\tfrom\nb\ta\nb\tc\n",
         "# made by hand\na b\nc  b\n",
@@ -171,6 +172,12 @@ def test_a_doubtful_first_row_needs_to_be_told(read):
 def test_refusals(read, text, message):
     with pytest.raises(ValueError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("slip", ["Café", "café.", "cafe\u0301"])
+def test_two_spellings_of_a_name_are_pointed_out(read, slip):
+    with pytest.warns(UserWarning, match="read as two nodes"):
+        assert len(read(f"from,to\na,café\n{slip},b\n")) == 4
 
 
 def test_format_overrides_the_content(read):

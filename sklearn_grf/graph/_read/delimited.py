@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import unicodedata
+import warnings
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -60,7 +62,7 @@ def parse_csv(text: str, header: bool | None = None) -> Draft:
 
 def _rows(text: str) -> list[_Row]:
     """Split the text into cells, without blank rows, blank columns and comments."""
-    text = re.sub(r"^# .*", "", text, flags=re.MULTILINE)
+    text = re.sub(r"^# .*|\Asep=.$", "", text, flags=re.MULTILINE)
 
     def split(delimiter: str) -> list[_Row]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -121,8 +123,8 @@ def _matrix(table: list[_Row]) -> Draft | None:
         if None in entries[-1]:
             raise ValueError(
                 f"Line {row.line} has {row.cells[entries[-1].index(None)]!r}, but an adjacency "
-                "matrix holds numbers, with 0 for no edge. If this is an edge list, give it a "
-                "header with 'from' and 'to'."
+                "matrix has one row for each column, and besides their names only numbers, with "
+                "0 for no edge. If this is an edge list, give it a header with 'from' and 'to'."
             )
     graph = from_adjacency(np.array(entries), parents, children)
     return Draft({node: {} for node in graph}, list(graph.edges))
@@ -152,4 +154,18 @@ def _edges(rows: list[_Row], ends: tuple[int, int], header: list[str] | None) ->
         others = [_EDGE_KINDS.get(c.lower(), c) for i, c in enumerate(row.cells) if i not in ends]
         arrow = next(filter(_ARROW.fullmatch, others), "->")
         draft.add_edge(row.cells[ends[0]], row.cells[ends[1]], arrow)
+    _warn_of_lookalikes(list(draft.nodes))
     return draft
+
+
+def _warn_of_lookalikes(nodes: list[str]) -> None:
+    """An edge list repeats each name, so one slip splits a node. But x and X may both be meant."""
+    first: dict[str, str] = {}
+    for node in nodes:
+        key = " ".join(unicodedata.normalize("NFKC", node).casefold().rstrip(".").split())
+        if first.setdefault(key, node) != node:
+            warnings.warn(
+                f"The edge list has both {first[key]!a} and {node!a}, which are read as two "
+                "nodes. If they are one, spell it one way.",
+                stacklevel=5,
+            )
