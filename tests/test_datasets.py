@@ -86,6 +86,23 @@ def test_size_and_entropy(make, n_nodes, n_edges, n_latent, entropy):
     assert -data.log_joint(tensors(data.frame)).mean() == pytest.approx(entropy, abs=0.02)
 
 
+def test_second_circuit_equals_scipy():
+    data = make_arithmetic_circuit2(200, random_state=0)
+    d, normal = data.frame, stats.norm.logpdf
+    terms = [
+        stats.laplace.logpdf(d[["z0", "z1"]], [5, -2]).sum(1),
+        normal(d.z2, d.z0 * d.z1 / 7.9 - 7, 0.1),
+        normal(d.z3, 7, 2),
+        normal([d.z4, d.x2], np.tanh(d.z2 + d.z3), 0.1).sum(0),
+        normal(d.x0, np.tanh(d.z0 + d.z1 - 2.8), 0.1),
+        normal([d.x3, d.x5, d.x7], [d.z2 + 8, d.z2 * d.z4 / 6.1, d.z4], 0.1).sum(0),
+        normal([d.x1, d.x4], [np.tanh(d.z1), special.expit(d.z3 - 7)], 1.1).sum(0),
+        normal([d.x6, d.x9], [d.z4, np.sin(d.z4)], 1.1).sum(0),
+        normal(d.x8, np.tanh(d.z4), 2.1),
+    ]
+    assert_allclose(data.log_joint(tensors(d)), np.sum(terms, axis=0))
+
+
 @pytest.mark.parametrize("make", CONTINUOUS)
 def test_rows_follow_log_joint(make):
     # Stein's identity: under the true density E[x_j d log p / d x_i] is -1 if i == j, else 0.

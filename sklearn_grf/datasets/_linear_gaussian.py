@@ -57,7 +57,13 @@ class LinearGaussianNetwork:
         return factor.T @ factor
 
     def _solve(self, right_sides: np.ndarray) -> pd.DataFrame:
-        x = spsolve_triangular(self._system.tocsr(), right_sides.T, lower=True)
+        system = self._system.tocsr()
+        # The solver of SciPy 1.15 refuses the 64-bit indices that networkx makes.
+        system.indices, system.indptr = (
+            system.indices.astype(np.intc),
+            system.indptr.astype(np.intc),
+        )
+        x = spsolve_triangular(system, right_sides.T, lower=True)
         return pd.DataFrame(x.T, columns=self._nodes)[self._columns]
 
 
