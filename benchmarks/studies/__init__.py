@@ -1,0 +1,1 @@
+"""The parts of the `tables` and `queries` benchmarks, one question to a module."""
