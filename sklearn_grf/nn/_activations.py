@@ -63,7 +63,7 @@ class _ValueAndSlope(torch.autograd.Function):
 
 def tanh(x: Tensor, limit: float = 1.0) -> Tensor:
     """Return ``limit tanh(x / limit)`` by way of the sigmoid, which a CPU computes much faster."""
-    return (x * (2 / limit)).sigmoid_().mul(2 * limit).sub_(limit)
+    return torch.rsub((x * (-2 / limit)).sigmoid_(), limit, alpha=2 * limit)
 
 
 def _lipmish(x: Tensor) -> Iterator[Tensor]:

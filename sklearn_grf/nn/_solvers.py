@@ -165,6 +165,8 @@ class FixedPointSolver:
         eps = torch.finfo(y.dtype).eps
         size = 1 + y.abs().amax(dim=1, keepdim=True)  # Keeps an outlier's norm from overflowing.
         tolerance = 8 * eps if self.tolerance is None else self.tolerance / size
+        # The residual may rise for a step or two while a change passes down the graph.
+        fall, slack = y.new_tensor(0.9), y.new_tensor(4.0)
         x = y
         ceiling = promised = torch.full_like(size, torch.inf)
         n_iter = torch.zeros_like(size, dtype=torch.long)
@@ -183,9 +185,11 @@ class FixedPointSolver:
             promised = norm
             if self.method == "newton":
                 newton = norm <= ceiling
-                step = torch.where(newton, step / slope * self.step_size, step)
-                ceiling = torch.where(newton, 0.9 * torch.minimum(ceiling, 4 * norm), ceiling)
-                promised = norm.masked_fill(newton & active, torch.inf)
+                slope = slope if self.step_size == 1 else slope / self.step_size
+                step = torch.where(newton, step / slope, step)
+                ceiling = torch.where(newton, torch.minimum(ceiling * fall, norm * slack), ceiling)
+                if self.tolerance is None:
+                    promised = norm.masked_fill(newton & active, torch.inf)
             x = torch.addcmul(x, step, active, value=-1)
             n_iter += active
         return Solution(x, n_iter[:, 0], (norm <= tolerance)[:, 0])

@@ -1,5 +1,6 @@
 """The flows, behind one interface."""
 
+from sklearn_grf.nn._solvers import FixedPointSolver, InversionError
 from sklearn_grf.nn.flows._affine import AffineFlow
 from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 from sklearn_grf.nn.flows._continuous import ContinuousFlow
@@ -21,7 +22,9 @@ __all__ = [
     "AffineFlow",
     "Architecture",
     "ContinuousFlow",
+    "FixedPointSolver",
     "Flow",
+    "InversionError",
     "MonotonicFlow",
     "NodewiseFlow",
     "Recipe",

@@ -24,13 +24,10 @@ class LinearLayer(NamedTuple):
 
     def __call__(self, x: Tensor, context: Tensor | None) -> Tensor:
         """Return the image of `x`."""
-        return torch.addmm(self.offset(context), self.weight, x)
-
-    def offset(self, context: Tensor | None) -> Tensor:
-        """Return the terms that do not depend on x."""
-        if context is None:
-            return self.shift
-        return torch.addmm(self.shift, self.context_weight, context)
+        shift = self.shift
+        if context is not None:
+            shift = torch.addmm(shift, self.context_weight, context)
+        return torch.addmm(shift, self.weight, x)
 
 
 class LinearLayers(nn.Module):
@@ -59,20 +56,27 @@ class LinearLayers(nn.Module):
 
     def forward(self) -> tuple[list[LinearLayer], Tensor]:
         """Return the maps, and the log of the diagonal of their product."""
+        stacks, log_scale = self._stacks()
+        return list(map(LinearLayer, *stacks)), log_scale.sum(dim=0)[:, None]
+
+    def inverses(self) -> list[LinearLayer]:
+        """Return the inverse of each map, the last one's first."""
+        (weight, context_weight, shift), _ = self._stacks()
+        order, back = self.order, self.order.argsort()
+        identity = torch.eye(len(order), dtype=weight.dtype, device=weight.device)
+        inverse = torch.linalg.solve_triangular(weight[:, order][..., order], identity, upper=False)
+        inverse = inverse[:, back][..., back]
+        return list(map(LinearLayer, inverse, -inverse @ context_weight, -inverse @ shift))[::-1]
+
+    def _stacks(self) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
+        """Return the fields of all the maps, and the logs of their diagonals."""
         n_nodes, n_context = self.structure.n_nodes, self.structure.n_context
         log_scale = self.log_scale + self.start_log_scale
         scale = log_scale.exp()
         parents = self.weight() - scale[..., None] * self.weight.unpack(self.start_weight)
         weight, context_weight = parents.split([n_nodes, n_context], dim=2)
         shift = self.shift - scale * self.start_shift
-        stacks = weight + scale.diag_embed(), context_weight, shift[..., None]
-        return list(map(LinearLayer, *stacks)), log_scale.sum(dim=0)[:, None]
-
-    def invert(self, layer: LinearLayer, y: Tensor, context: Tensor | None) -> Tensor:
-        """Return the values that `layer` maps to `y`."""
-        weight, y = layer.weight[self.order][:, self.order], y - layer.offset(context)
-        x = torch.linalg.solve_triangular(weight, y[self.order], upper=False)
-        return torch.empty_like(y).index_copy_(0, self.order, x)
+        return (weight + scale.diag_embed(), context_weight, shift[..., None]), log_scale
 
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None) -> None:

@@ -72,10 +72,12 @@ class ResidualFlow(StackedFlow):
 
     def _networks(self) -> list[Network]:
         weights, context = self.networks.matrices()
-        weights = [
-            weight * (self.lipschitz / spectral_bound(weight)).clamp(max=1)[:, None, None]
-            for weight in weights
-        ]
+        if len(weights) == 2:  # The two layers have one shape, and so can share the work.
+            norms = spectral_bound(torch.cat([weights[0], weights[1].mT])).view(2, -1)
+        else:
+            norms = torch.stack([spectral_bound(weight) for weight in weights])
+        factors = (self.lipschitz / norms).clamp(max=1)[..., None, None]
+        weights = [weight * factor for weight, factor in zip(weights, factors, strict=True)]
         for layer, log_sharpness in enumerate(self.log_sharpness):
             sharpness = (PACE * log_sharpness).exp()
             weights[layer] = weights[layer] * sharpness[:, :, None]

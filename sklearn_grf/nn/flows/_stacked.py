@@ -122,11 +122,11 @@ class StackedFlow(Flow):
     ) -> Tensor:
         self._check_context(context)
         check_finite(y)
-        (first, *layers), _ = self.linear()
+        *layers, first = self.linear.inverses()
         y, context = y.T.contiguous(), None if context is None else context.T
-        for network, layer in zip(self._networks()[::-1], layers[::-1], strict=True):
-            y = invert_block(network.given(context), self.linear.invert(layer, y, context))
-        return self.linear.invert(first, y, context).T.contiguous()
+        for network, layer in zip(self._networks()[::-1], layers, strict=True):
+            y = invert_block(network.given(context), layer(y, context))
+        return first(y, context).T.contiguous()
 
     def _tiles(self, x: Tensor, context: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Put rows on the last axis, in pieces that fit a CPU's cache if no graph is kept."""
