@@ -1,1 +1,10 @@
 """Bayesian networks inside normalizing flows and variational autoencoders."""
+
+from importlib.metadata import version
+
+from sklearn_grf.estimators._density import GraphicalFlowDensity
+from sklearn_grf.estimators._wrappers import GraphicalImputer, GraphicalOutlierDetector
+
+__version__ = version("sklearn-grf")
+
+__all__ = ["GraphicalFlowDensity", "GraphicalImputer", "GraphicalOutlierDetector"]

@@ -69,7 +69,7 @@ class Span(NamedTuple):
 
 
 class Axes(nn.Module):
-    """The axes of all nodes, searched at once. Methods broadcast `nodes` against their input."""
+    """The axes of all inputs, searched at once. Methods broadcast `nodes` against their input."""
 
     edge_keys: Tensor
     position_keys: Tensor
@@ -78,6 +78,7 @@ class Axes(nn.Module):
 
     def __init__(self, axes: Sequence[Axis]):
         super().__init__()
+        self.padding = len(axes)  # the number of the input of zeros that pads a stack
         self.axes = tuple(axes)
         nodes = torch.from_numpy(np.repeat(np.arange(len(axes)), [len(a.anchors) for a in axes]))
 
@@ -107,11 +108,11 @@ class Axes(nn.Module):
             is_cell,
         )
 
-    def core(self, nodes: Tensor, span: Span) -> tuple[Tensor, Tensor]:
+    def core(self, nodes: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, ...]:
         """Return the ends of a span, with a cell that stands for a tail cut down to its start."""
         *_, first, last = self.bounds[nodes].unbind(-1)
-        lower, upper = (end.clamp(first, last).where(span.is_cell, end) for end in span[:2])
-        return lower, upper
+        is_cell = lower < upper
+        return tuple(end.clamp(first, last).where(is_cell, end) for end in (lower, upper))
 
     def cell(self, nodes: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
         """Return the ends of the cell around each position; they are equal in a stretch."""

@@ -65,7 +65,7 @@ class Conditional(ABC):
 class Mixture(Conditional):
     """A mixture of Gaussians around a trend, with a heavy-tailed escape.
 
-    With the residual ``r = (position - location) * precision``, the distribution function is::
+    With the residual ``r = (position - location) exp(log_precision)``, the distribution function is::
 
         F(r) = (1 - e) sum_k w_k Phi((r - shift_k) exp(sharpness_k)) + e Phi(asinh(r / 2))
 
@@ -74,14 +74,14 @@ class Mixture(Conditional):
     """
 
     location: Tensor
-    precision: Tensor
+    log_precision: Tensor
     logits: Tensor
     shift: Tensor
     sharpness: Tensor
     escape_logit: Tensor
 
     def log_density(self, position: Tensor) -> Tensor:
-        return self._log_density(self._residual(position)) + self.precision.log()
+        return self._log_density(self._residual(position)) + self.log_precision
 
     def draw(self, uniform: Tensor, gaussian: Tensor) -> Tensor:
         escape = self.escape_logit.sigmoid()
@@ -94,7 +94,7 @@ class Mixture(Conditional):
         grown = gaussian.exp()
         wide = (grown - 1 / grown) * (ESCAPE_SCALE / 2)
         residual = torch.where(uniform > 1 - escape, wide, residual)
-        return torch.addcdiv(self.location, residual, self.precision)
+        return torch.addcdiv(self.location, residual, self._precision)
 
     def reparameterize(self, position: Tensor) -> Tensor:
         """Give a draw the gradient that it would have at a fixed quantile, -dF / density."""
@@ -122,7 +122,7 @@ class Mixture(Conditional):
 
         # On the escape's scale the score is nearly linear far out, so far roots are found fast.
         stretched = solve_monotone(score_and_slope, z, _asinh(z / ESCAPE_SCALE))
-        return self.location + ESCAPE_SCALE * stretched.sinh() / self.precision
+        return self.location + ESCAPE_SCALE * stretched.sinh() / self._precision
 
     @cached_property
     def _log_weights(self) -> Tensor:
@@ -133,11 +133,15 @@ class Mixture(Conditional):
         return self.logits.softmax(1) * (-self.escape_logit).sigmoid()[:, None]
 
     @cached_property
+    def _precision(self) -> Tensor:
+        return self.log_precision.exp()
+
+    @cached_property
     def _precisions(self) -> Tensor:
         return self.sharpness.exp()
 
     def _residual(self, position: Tensor) -> Tensor:
-        return (position - self.location) * self.precision
+        return (position - self.location) * self._precision
 
     def _standardize(self, residual: Tensor) -> Tensor:
         # The Gaussians have vanished long before this limit, which keeps their squares finite.
@@ -181,7 +185,7 @@ class TiedMixture(Mixture):
         lower, upper = self._residual(span.lower), self._residual(span.upper)
         # Each difference is taken in the nearer tail, where it does not cancel.
         centre = self._standardize((lower + upper) / 2).abs()
-        half = ((span.upper - span.lower) * self.precision / 2)[:, None] * self._precisions
+        half = ((span.upper - span.lower) * self._precision / 2)[:, None] * self._precisions
         gaussians = normal.cdf(half - centre) - normal.cdf(-half - centre)
         near, far = (_asinh(r.double() / ESCAPE_SCALE) for r in (lower, upper))
         side = torch.where(near + far > 0, -1.0, 1.0)
@@ -259,8 +263,8 @@ class Categorical(Conditional):
 
 def log_escape(residual: Tensor) -> Tensor:
     """Return the escape's log-density, without the Gaussian's constant."""
-    size = (residual / ESCAPE_SCALE).abs().clamp(max=1e18)
-    root = (size.square() + 1).sqrt()
+    size = (residual / ESCAPE_SCALE).abs()
+    root = torch.hypot(size, size.new_ones(()))
     return -0.5 * (size + root).log().square() - root.log() - math.log(ESCAPE_SCALE)
 
 

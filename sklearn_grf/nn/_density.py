@@ -1,38 +1,154 @@
-"""Maximum likelihood for a flow."""
+"""A flow as a density on values that may be tied, bounded or missing."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from sklearn_grf.nn._axes import Axes
+from sklearn_grf.nn._conditioning import condition
+from sklearn_grf.nn._noise import KeyedNoise, Noise
 from sklearn_grf.nn._objective import Objective
-from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.flows import Flow, NodewiseFlow
+
+#: How many particles integrate over a row's missing cells.
+N_PARTICLES = 192
+
+
+class DequantizedDensity(Objective):
+    """Any flow, with each tie spread evenly over its cell.
+
+    A tied value's score is then a lower bound, in expectation, and no spike can form on it.
+    """
+
+    def __init__(self, flow: Flow, axes: Axes):
+        super().__init__()
+        self.flow, self.axes, self.recipe = flow, axes, flow.recipe
+        self.has_cells = any(axis.has_cells for axis in axes.axes[: flow.structure.n_nodes])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return -self._log_prob(x, self.noise).sum(1, keepdim=True)
+
+    def initialize(self, x: Tensor, noise: Noise) -> None:
+        """Set the flow's start from the training rows."""
+        self.flow.initialize(self._spread(x, noise)[0])
+
+    def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
+        self.flow.finalize()
+
+    def log_prob(self, x: Tensor, seed: int) -> Tensor:
+        """Return each node's term of the log-density."""
+        return self._log_prob(x, KeyedNoise.of_rows(x, seed) if self.has_cells else self.noise)
+
+    def to_normal(self, x: Tensor, seed: int) -> Tensor:
+        """Return the flow's image of each row."""
+        return self.flow(self._spread(x, None)[0])[0]
+
+    def from_normal(self, z: Tensor) -> Tensor:
+        """Invert `to_normal`."""
+        position, nodes = self.flow.inverse(z), self._nodes(z)
+        if not self.has_cells:
+            return position
+        lower, upper = self.axes.core(nodes, *self.axes.cell(nodes, position))
+        fraction = ((position - lower) / (upper - lower)).nan_to_num(0.5).clamp(0, 1)
+        return self.axes.value(nodes, position, fraction)
+
+    def sample(self, n_rows: int, noise: Noise) -> Tensor:
+        """Draw rows."""
+        z = noise.normal(n_rows, self.flow.structure.n_nodes, like=self.axes.bounds)
+        return self.axes.settle(self._nodes(z), self.flow.inverse(z))
+
+    def _log_prob(self, x: Tensor, noise: Noise) -> Tensor:
+        position, log_ratio = self._spread(x, noise)
+        return self.flow.log_prob(position) + log_ratio
+
+    def _spread(self, x: Tensor, noise: Noise | None) -> tuple[Tensor, Tensor | float]:
+        """Return a position for each value, and the log of its cell's stretch."""
+        if not self.has_cells:
+            return x, 0.0
+        span = self.axes.span(self._nodes(x), x)
+        lower, upper = self.axes.core(self._nodes(x), span.lower, span.upper)
+        fraction = span.fraction if noise is None else noise.uniform(*x.shape, like=x)
+        log_ratio = (upper - lower).where(span.is_cell, 1).log() - span.log_width
+        return lower + fraction * (upper - lower), log_ratio
+
+    def _nodes(self, x: Tensor) -> Tensor:
+        return torch.arange(x.shape[1], device=x.device)
 
 
 class NodewiseDensity(Objective):
+    """The nodewise flow, whose likelihood is exact for ties and separates by node."""
+
     def __init__(self, flow: NodewiseFlow):
         super().__init__()
-        self.flow = flow
-        self.recipe = flow.recipe
+        self.flow, self.recipe = flow, flow.recipe
+        self.incumbent: Tensor | None = None
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         loss = -self.flow.log_prob(x)
         return loss if weight is None else loss * weight
 
+    def initialize(self, x: Tensor, weight: Tensor | None = None, noise: Any = None) -> None:
+        """Fit the closed-form start to the training rows."""
+        self.flow.initialize(x, weight=weight)
+        self.flow.set_share(1.0)
+
+    def resume(self) -> None:
+        self.incumbent = self.flow.gather("share")
+        self.flow.set_share(1.0)
+
     def copy_terms(self, source: Self, chosen: Tensor) -> None:
         self.flow.copy_nodes(source.flow, chosen)
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
-        if held_out_losses is None:
-            return
-        shares = torch.tensor([0, 0.25, 0.5, 0.75, 0.9, 1])
-        gains = []
-        for share in shares.tolist():
-            self.flow.set_share(share)
-            losses = held_out_losses()
-            if not gains: start = losses
-            gain = start - losses
-            gains.append(gain.mean(0) - SE * gain.std(0).nan_to_num(1e9) / len(gain) ** 0.5)
-        self.flow.set_share(shares[torch.stack(gains).nan_to_num(-1e9).argmax(0)])
-SE=1.0
+        """Give each network the share that held-out rows support, which may be none."""
+        if held_out_losses is not None:
+            self.flow.set_share(0.0 if self.incumbent is None else self.incumbent)
+            shares, base = [self.flow.gather("share")], held_out_losses()
+            merits = [torch.zeros_like(base[0])]
+            for share in (0.0, 0.5, 0.75, 1.0):
+                self.flow.set_share(share)
+                gain = base - held_out_losses()
+                doubt = DOUBT * gain.std(0, correction=0) / len(gain) ** 0.5 + PRICE / len(gain)
+                shares.append(torch.full_like(shares[0], share))
+                merits.append((gain.mean(0) - doubt).nan_to_num(-torch.inf))
+            self.flow.set_share(torch.stack(shares).gather(0, torch.stack(merits).argmax(0)[None])[0])
+        # All that a network could learn about an exact function is its rounding errors.
+        has_cells = self.flow.axes.bounds.new_tensor([a.has_cells for a in self.flow.axes.axes])
+        exact = self.flow.gather("determined") * (1 - has_cells[: self.flow.structure.n_nodes])
+        self.flow.set_share(self.flow.gather("share") * (1 - exact))
+        self.incumbent = None
+
+    def log_prob(self, x: Tensor, seed: int) -> Tensor:
+        """Return each node's term of the log-density, with missing cells integrated out."""
+        gaps = x.isnan()
+        if not gaps.any():
+            return self.flow.log_prob(x)
+        terms = self.flow.log_prob(x.nan_to_num(0)).masked_fill(gaps, 0)
+        shared = condition(self.flow, x, N_PARTICLES, KeyedNoise.of_rows(x, seed)).terms
+        return terms.where(shared.isnan(), shared)
+
+    def complete(self, x: Tensor, n_draws: int, seed: int) -> Tensor:
+        """Return draws of shape (n_rows, n_draws, n_nodes) that keep each row's known values."""
+        noise = KeyedNoise.of_rows(x, seed)
+        return condition(self.flow, x, max(n_draws, 32), noise, n_draws=n_draws).draws
+
+    def filled(self, x: Tensor, seed: int) -> Tensor:
+        """Return x with one draw in its gaps."""
+        rows = x.isnan().any(1)
+        return x.index_put((rows,), self.complete(x[rows], 1, seed)[:, 0]) if rows.any() else x
+
+    def to_normal(self, x: Tensor, seed: int) -> Tensor:
+        """Return the flow's image of each row."""
+        return self.flow.to_normal(self.filled(x, seed))
+
+    def from_normal(self, z: Tensor) -> Tensor:
+        """Invert `to_normal`."""
+        return self.flow.inverse(z)
+
+    def sample(self, n_rows: int, noise: Noise) -> Tensor:
+        """Draw rows."""
+        return self.flow.sample(n_rows, noise)
+
+DOUBT=0.5; PRICE=1.0

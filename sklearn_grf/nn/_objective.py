@@ -26,6 +26,9 @@ class Objective(nn.Module):
     recipe: Recipe
     noise: Noise = FreshNoise(0)
 
+    def resume(self) -> None:
+        """Prepare a trained model for more training."""
+
     def begin_epoch(self, epoch: int) -> bool:
         """Prepare for an epoch, counted from 0; return whether a warm-up is still under way."""
         return False

@@ -34,13 +34,15 @@ class Curve(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """The fitted start of each node."""
+    """The fitted start of each node: its mean, then the Gaussian and escape of its noise."""
 
     intercept: Tensor
     slopes: Tensor
     curve: Curve
     scale: Tensor
     escape: Tensor
+    line_scale: Tensor  # the noise's scale without the curve
+    is_polynomial: Tensor  # whether the curve uses no sigmoids
 
 
 def curve_size(n_features: int) -> int:
@@ -70,23 +72,27 @@ def fit_trend(
     for _ in range(4 if features.shape[1] <= 64 else 2):
         line = _regress(design, target, trust * robust, [features.shape[1]])
         robust = _discount(line.left_out, 3.5 * _spread(line.left_out, weight))
-    intercept, slopes, left_out = line.coefficients[..., :1], line.coefficients[..., 1:], line.left_out
+    scale, escape, best = _fit_noise(line.left_out, weight)
+    line_scale, is_polynomial = scale, torch.ones_like(scale, dtype=torch.bool)
 
     curve = _random_curve(clipped, generator)
     if size := curve.coefficients.shape[2] // 3:
         remainder = target - (line.coefficients @ design)[:, 0]
-        design = torch.cat([ones, curve.basis(clipped)], 1)
-        for _ in range(3):
-            bent = _regress(design, remainder, trust * robust, [size] * 3)
-            robust = _discount(bent.left_out, 3.5 * _spread(bent.left_out, weight))
-        gain = _fit_noise(bent.left_out, weight)[2] - _fit_noise(left_out, weight)[2]
-        keep = (gain > 3 + 1e-4 * weight.sum(1, keepdim=True))[..., None]
-        intercept = intercept + keep * bent.coefficients[..., :1]
-        curve = curve._replace(coefficients=keep * bent.coefficients[..., 1:])
-        left_out = torch.where(keep[..., 0], bent.left_out, left_out)
-
-    scale, escape, _ = _fit_noise(left_out, weight)
-    return Trend(intercept, slopes, curve, scale, escape)
+        basis, count = curve.basis(clipped), weight.sum(1, keepdim=True)
+        # A quadratic must beat the line, and the whole basis must beat whichever won.
+        for blocks, margin in ([size - 1], 1e-4), ([size - 1, size, size], 5e-4):
+            for _ in range(2):
+                bent = _regress(basis[:, : 1 + sum(blocks)], remainder, trust * robust, blocks)
+                robust = _discount(bent.left_out, 3.5 * _spread(bent.left_out, weight))
+            *noise, likelihood = _fit_noise(bent.left_out, weight)
+            better = likelihood > best + 3 + margin * count
+            best = torch.where(better, likelihood, best)
+            scale, escape = torch.where(better, torch.stack(noise), torch.stack([scale, escape]))
+            coefficients = curve.coefficients[..., : 1 + sum(blocks)]
+            coefficients.copy_(torch.where(better[..., None], bent.coefficients, coefficients))
+        is_polynomial = ~better
+    intercept, slopes = line.coefficients[..., :1], line.coefficients[..., 1:]
+    return Trend(intercept, slopes, curve, scale, escape, line_scale, is_polynomial)
 
 
 class _Regression(NamedTuple):
@@ -162,4 +168,5 @@ def _random_curve(features: Tensor, generator: Generator) -> Curve:
     directions *= torch.tensor([0.5, 1.5, 4.0]).to(features).repeat_interleave(size)[:, None]
     rows = torch.randint(n_rows, (3 * size,), generator=generator).to(features.device)
     offsets = -(directions * features[..., rows].mT).sum(2, keepdim=True)
+    directions[:, :1], offsets[:, :1] = 0, 1  # the first square is the constant
     return Curve(directions, offsets, features.new_zeros(n_nodes, 1, 3 * size))

@@ -1,6 +1,18 @@
 """Frames, names and column types, to standardised numbers and back."""
 
-from sklearn_grf.table._frames import Layout, column_labels
-from sklearn_grf.table._table import Table
+from sklearn_grf.table._frames import Layout, as_table, column_labels, like, overwrite, row_index, take_rows
+from sklearn_grf.table._table import Table, check_type, find_label, layout_of
 
-__all__ = ["Layout", "Table", "column_labels"]
+__all__ = [
+    "Layout",
+    "Table",
+    "as_table",
+    "check_type",
+    "column_labels",
+    "find_label",
+    "layout_of",
+    "like",
+    "overwrite",
+    "row_index",
+    "take_rows",
+]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sklearn_grf.nn._axes import CELL_RANGE, Axis
 from sklearn_grf.table._ties import Ties, find_ties
-from sklearn_grf.table._warp import Warp, propose_log, warp_onto
+from sklearn_grf.table._warp import Warp, warp_onto
 
 Interval = tuple[float, float]
 
@@ -33,6 +33,8 @@ class Number:
         Where the data pile up against a limit. Draws stay inside, even under an intervention.
     usual : pair of float
         A range that no training value left. Draws stay inside, unless under an intervention.
+    seen : pair of float
+        The least and greatest training value.
     censored : pair of bool
         Whether the cell at each bound holds so many rows that it stands for the tail beyond.
     """
@@ -42,6 +44,7 @@ class Number:
     warp: Warp
     bounds: Interval
     usual: Interval
+    seen: Interval
     censored: tuple[bool, bool]
 
     @classmethod
@@ -66,7 +69,8 @@ class Number:
         full = np.array([np.mean(x == x[0]), np.mean(x == x[-1])]) > 0.04
         censored = in_cell & (heaped | full) & (x[[0, -1]] == (floor, ceiling))
         ends = bool(censored[0]), bool(censored[1])
-        return cls(declared, ties, warp.standardized(x), (floor, ceiling), usual, ends)
+        seen = float(x[0]), float(x[-1])
+        return cls(declared, ties, warp.standardized(x), (floor, ceiling), usual, seen, ends)
 
     @property
     def type(self) -> str | Interval:
@@ -82,12 +86,10 @@ class Number:
         """Return where a value is not a point mass."""
         return self.ties.heaps[self.ties.segment(x)] < 0.3
 
-    def propose_warp(self, x: NDArray) -> Warp | None:
-        """Return a logarithmic warp that would suit finite values x, if one would."""
-        if not self.is_plain or len(np.unique(x[:5000])) < 12:
-            return None
-        warp = propose_log(x[self.is_smooth(x)], float(x.min()), float(x.max()), self.ties.step)
-        return warp and warp.standardized(x)
+    def is_far(self, x: float) -> bool:
+        """Return whether x is beyond the training range by over half of its length."""
+        low, high, value = self.encode(np.array([*self.seen, x]))[0]
+        return bool(abs(value - (low + high) / 2) > high - low)
 
     def with_warp(self, warp: Warp) -> "Number":
         return replace(self, warp=warp)

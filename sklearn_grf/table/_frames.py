@@ -1,7 +1,7 @@
 """Arrays and data frames as one matrix of numbers, and back with the same names and dtypes."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-MAX_CATEGORIES = 1000
+from sklearn_grf.table._cells import check_category_count, find_categories, to_numbers
 
 
 def column_labels(X: Any) -> list | None:
@@ -19,6 +19,40 @@ def column_labels(X: Any) -> list | None:
     if isinstance(X, pd.DataFrame):
         return X.columns.tolist()
     return nw.from_native(X).columns if nw.dependencies.is_into_dataframe(X) else None
+
+
+def row_index(X: Any) -> pd.Index | None:
+    """Return a pandas frame's index."""
+    return X.index if isinstance(X, pd.DataFrame) else None
+
+
+def take_rows(X: Any, rows: slice | NDArray) -> Any:
+    """Return some rows of a table from `as_table`."""
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[rows]
+    return X[rows]
+
+
+def like(X: Any, matrix: NDArray, labels: list) -> Any:
+    """Return a matrix with a row for each of X, as a frame if X is one."""
+    if isinstance(X, pd.DataFrame):
+        return pd.DataFrame(matrix, X.index, labels, copy=False)
+    if isinstance(X, np.ndarray):
+        return matrix
+    backend = nw.get_native_namespace(nw.from_native(X))
+    return nw.from_numpy(matrix, list(map(str, labels)), backend=backend).to_native()
+
+
+def overwrite(X: Any, layout: "Layout", numbers: NDArray, changed: NDArray) -> Any:
+    """Return a copy of X with `numbers` where `changed`, and its other cells just as they were."""
+    own = Layout.outline(X, column_labels(X) or layout.labels)
+    columns = []
+    for j in range(len(layout.labels)):
+        original, new = _column(X, j), layout.values(j, numbers[:, j])
+        if new.dtype == object or (original.dtype.kind in "iu" and not changed[:, j].any()):
+            new = np.where(changed[:, j], new, original.to_numpy())
+        columns.append(new)
+    return own.assemble(columns, row_index(X))
 
 
 def as_table(X: Any, estimator: Any = None) -> Any:
@@ -59,16 +93,27 @@ class Layout:
     @classmethod
     def of(cls, X: Any, labels: list, categorical: Collection[Hashable] = ()) -> "Layout":
         """Describe a table from `as_table`. Text and booleans are always categorical."""
-        library = "numpy" if isinstance(X, np.ndarray) else type(X).__module__.split(".")[0]
-        described = [
-            _describe(_column(X, j), label, label in categorical) for j, label in enumerate(labels)
+        categories = [
+            find_categories(_column(X, j), label, label in categorical)
+            for j, label in enumerate(labels)
         ]
-        if library not in ("numpy", "pandas"):
-            schema = nw.from_native(X).schema.values()
-            for (_, categories, _), dtype, j in zip(described, schema, range(len(labels)), strict=True):
-                listed = list(dtype.categories) if isinstance(dtype, nw.Enum) else None
-                described[j] = type(dtype).__name__, categories, listed
-        return cls(library, labels, *map(list, zip(*described, strict=True)))
+        return replace(cls.outline(X, labels), categories=categories)
+
+    @classmethod
+    def outline(cls, X: Any, labels: list) -> "Layout":
+        """Describe a table's library and dtypes, without a look at its cells."""
+        library, nothing = type(X).__module__.split(".")[0], [None] * len(labels)
+        if isinstance(X, np.ndarray):
+            return cls("numpy", labels, [str(X.dtype)] * len(labels), [*nothing], [*nothing])
+        if isinstance(X, pd.DataFrame):
+            library, dtypes = "pandas", list(X.dtypes)
+            names = ["ordered" if getattr(d, "ordered", False) else str(d) for d in dtypes]
+            listed = [d.categories.tolist() if d == "category" else None for d in dtypes]
+        else:
+            dtypes = list(nw.from_native(X).schema.values())
+            names = [type(dtype).__name__ for dtype in dtypes]
+            listed = [list(d.categories) if isinstance(d, nw.Enum) else None for d in dtypes]
+        return cls(library, labels, names, [*nothing], listed)
 
     def read(self, X: Any) -> NDArray:
         """Return a table's numbers and codes, with NaN for gaps; in float32 only if it was so.
@@ -82,7 +127,7 @@ class Layout:
             matrix = np.empty(X.shape, order="F")
             for j, label in enumerate(self.labels):
                 column = _column(X, j)
-                matrix[:, j] = self.codes(j, column) if j in self._coded else _numbers(column, label)
+                matrix[:, j] = self.codes(j, column) if j in self._coded else to_numbers(column, label)
         matrix = matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
         if np.isinf(matrix).any():
             label = self.labels[np.isinf(matrix).any(axis=0).argmax()]
@@ -91,6 +136,16 @@ class Layout:
                 "with NaN if the value is unknown."
             )
         return matrix
+
+    def extended(self, X: Any) -> "Layout":
+        """Add the categories that only X has, after the known ones, which keep their codes."""
+        categories, declared = list(self.categories), list(self.declared)
+        for j, known in self._coded.items():
+            more = _column(X, j).dropna().drop_duplicates().tolist()
+            categories[j] = list(dict.fromkeys([*known, *more]))
+            check_category_count(len(categories[j]), self.labels[j])
+            declared[j] = declared[j] and list(dict.fromkeys([*declared[j], *more]))
+        return replace(self, categories=categories, declared=declared)
 
     def codes(self, j: int, column: pd.Series) -> NDArray:
         """Return the codes of values of the categorical column `j`."""
@@ -110,7 +165,10 @@ class Layout:
         """Invert `read`. A column keeps its dtype unless that would change its values."""
         if self.library == "numpy" and not self._coded:
             return _cast(matrix, self.dtypes[0])
-        columns = [self.values(j, matrix[:, j]) for j in range(len(self.labels))]
+        return self.assemble([self.values(j, x) for j, x in enumerate(matrix.T)], index)
+
+    def assemble(self, columns: list[NDArray], index: pd.Index | None = None) -> Any:
+        """Return a table of this form."""
         if self.library == "numpy":
             return _cast(np.column_stack(columns), self.dtypes[0])
         if self.library != "pandas":
@@ -145,69 +203,6 @@ def _column(X: Any, j: int) -> pd.Series:
         return X.iloc[:, j]
     values = X[:, j] if isinstance(X, np.ndarray) else nw.from_native(X)[:, j].to_numpy()
     return pd.Series(values, dtype=values.dtype if values.dtype == object else None, copy=False)
-
-
-_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
-_TIMES = ("datetime", "datetime64", "date", "timedelta", "timedelta64", "time", "period")
-
-
-def _describe(column: pd.Series, label: Hashable, forced: bool) -> tuple[str, Any, Any]:
-    """Return a column's dtype, the categories that it holds and those that its dtype lists."""
-    content = pd.api.types.infer_dtype(column)
-    if content in _TIMES:
-        raise ValueError(
-            f"The column {label!r} holds dates or times. Convert it to numbers, such as days "
-            "since a start or the hour of the day, or drop it."
-        )
-    if content == "complex":
-        raise ValueError(f"Complex data not supported, as in the column {label!r}.")
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        seen = column.cat.remove_unused_categories().cat.categories.tolist()
-        _check_categories(seen, column, label)
-        name = "ordered" if column.cat.ordered else "category"
-        return name, seen, column.cat.categories.tolist()
-    if content in _NUMBERS and not forced:
-        return str(column.dtype), None, None
-    values = column.dropna()
-    for value in values if content.startswith("mixed") else ():
-        if not isinstance(value, str | int | float | np.generic):
-            raise TypeError(
-                f"The column {label!r} holds a {type(value).__name__}, but each cell of the "
-                "argument must be a string or a number."
-            )
-    seen = [v.item() if isinstance(v, np.generic) else v for v in values.unique().tolist()]
-    _check_categories(seen, column, label)
-    return str(column.dtype), sorted(seen, key=lambda v: (isinstance(v, str), v)), None
-
-
-def _check_categories(seen: list, column: pd.Series, label: Hashable) -> None:
-    n_rows = column.count()
-    text = [value for value in seen if isinstance(value, str)]
-    if len(seen) > 20 and not isinstance(column.dtype, pd.CategoricalDtype):
-        commas = pd.Series(text, dtype=object).str.replace(",", ".")
-        odd = [v for v, n in zip(text, pd.to_numeric(commas, errors="coerce"), strict=True) if n != n]
-        if text and len(odd) <= 3:
-            example = (odd or [value for value in text if "," in value] or text)[0]
-            raise ValueError(
-                f"The column {label!r} holds numbers as text, such as {example!r}. Convert it "
-                "with pandas.to_numeric, or read the file with the right na_values=, decimal= "
-                "or thousands=. If the values are categories, give it the dtype 'category'."
-            )
-    if len(seen) > MAX_CATEGORIES or len(seen) > max(20, 0.5 * n_rows):
-        raise ValueError(
-            f"The column {label!r} has {len(seen):,} distinct values in {n_rows:,} rows, such as "
-            f"{seen[0]!r}, so it looks like an identifier, a date or free text. Drop it, convert "
-            f"it to numbers, or group it into fewer categories (at most {MAX_CATEGORIES:,})."
-        )
-
-
-def _numbers(column: pd.Series, label: Hashable) -> NDArray:
-    if pd.api.types.infer_dtype(column) in _TIMES:
-        raise ValueError(f"The column {label!r} held numbers in fit, and now holds dates or times.")
-    try:
-        return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"The column {label!r} must hold numbers, as in fit: {error}") from None
 
 
 def _fits(values: NDArray, dtype: str) -> bool:

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import mode
 
 from sklearn_grf.nn._axes import Axis
 from sklearn_grf.table._columns import Interval, Number, support_of
 from sklearn_grf.table._frames import Layout
-from sklearn_grf.table._warp import Warp, elect
+from sklearn_grf.table._straighten import straighten
+from sklearn_grf.table._warp import Warp
 
 TYPES = ("auto", "continuous", "discrete", "mixed", "constant", "categorical", "positive", "symmetric")  # fmt: skip
 
@@ -39,14 +41,11 @@ class Table:
 
     @classmethod
     def fit(
-        cls, X: Any, labels: list, column_types: Any, parents: Sequence[Sequence[int]]
+        cls, layout: Layout, numbers: NDArray, column_types: Any, parents: Sequence[Sequence[int]]
     ) -> "Table":
         """Infer what `column_types` leaves open. Types never depend on `parents`; warps do."""
-        types = declared_types(column_types, labels)
-        layout = Layout.of(X, labels, {label for label in labels if types[label] == "categorical"})
-        numbers = layout.read(X)
+        labels, types = layout.labels, declared_types(column_types, layout.labels)
         columns: list[Number | None] = []
-        proposals: list[Warp | None] = []
         for label, categories, x in zip(labels, layout.categories, numbers.T, strict=True):
             x = x[~np.isnan(x)].astype(np.float64)
             if not len(x):
@@ -58,15 +57,8 @@ class Table:
                         f"categories, such as {categories[0]!r}. Convert it to numbers first."
                     )
             _check_support(x, types[label] if categories is None else "auto", label)
-            columns.append(column := Number.fit(x, types[label]) if categories is None else None)
-            proposals.append(column and column.propose_warp(x))
-        if any(proposals):
-            elected = _elect(numbers, columns, proposals, parents)
-            columns = [
-                column.with_warp(warp) if column and warp and chosen else column
-                for column, warp, chosen in zip(columns, proposals, elected, strict=True)
-            ]
-        return cls(layout, columns)
+            columns.append(Number.fit(x, types[label]) if categories is None else None)
+        return cls(layout, straighten(numbers, columns, parents))
 
     @property
     def types(self) -> dict[Hashable, str | Interval]:
@@ -119,11 +111,16 @@ class Table:
         if (column := self.columns[j]) is None:
             return values
         numbers = column.decode(values.astype(np.float64), snap=snap, usual=usual)
-        if self.layout.dtypes[j].lower().startswith(("int", "uint")):
-            numbers = np.rint(numbers)
+        numbers = self._rounded(j, numbers)
         if column.declared == "symmetric":
             numbers = numbers * rng.choice([-1.0, 1.0], len(numbers))
         return numbers
+
+    def typical(self, j: int, draws: NDArray) -> NDArray:
+        """Return for each row of drawn numbers their mean, on the grid, or their commonest code."""
+        if (column := self.columns[j]) is None:
+            return mode(draws, axis=1).mode
+        return self._rounded(j, column.ties.snap(draws.mean(axis=1), always=True))
 
     def parse(self, j: int, given: Any) -> NDArray:
         """Return the numbers for values of column `j` that a user names in a query."""
@@ -141,11 +138,21 @@ class Table:
             )
         return numbers
 
+    def _rounded(self, j: int, numbers: NDArray) -> NDArray:
+        is_whole = self.layout.dtypes[j].lower().startswith(("int", "uint"))
+        return np.rint(numbers) if is_whole else numbers
+
     @cached_property
     def _linear(self) -> tuple[NDArray, NDArray, list[int]]:
         warps = [column.warp if column and column.is_plain else Warp() for column in self.columns]
         special = [j for j, column in enumerate(self.columns) if column and not column.is_plain]
         return np.array([w.centre for w in warps]), np.array([w.scale for w in warps]), special
+
+
+def layout_of(X: Any, labels: list, column_types: Any) -> Layout:
+    """Describe the outer form of a table from `as_table`."""
+    types = declared_types(column_types, labels)
+    return Layout.of(X, labels, {label for label in labels if types[label] == "categorical"})
 
 
 def declared_types(column_types: Any, labels: list) -> dict[Hashable, Any]:
@@ -192,24 +199,3 @@ def _check_support(x: NDArray, declared: str | Interval, label: Hashable) -> Non
             f"The value {x[outside][0]:g} of {label!r} lies outside its declared support, "
             f"{declared!r}. Correct the value, or widen the declaration."
         )
-
-
-def _elect(
-    numbers: NDArray,
-    columns: list[Number | None],
-    proposals: list[Warp | None],
-    parents: Sequence[Sequence[int]],
-) -> NDArray:
-    """Hold the vote on up to 2,000 rows, with ties spread over their cells."""
-    rng = np.random.default_rng(0)
-    numbers = numbers[rng.permutation(len(numbers))[:2000]].astype(np.float64)
-    plain, bent = np.full_like(numbers, np.nan), np.full_like(numbers, np.nan)
-    log_ratio, smooth = np.zeros_like(numbers), np.ones(numbers.shape, dtype=bool)
-    for j, (column, warp) in enumerate(zip(columns, proposals, strict=True)):
-        if column is not None:
-            smooth[:, j] = column.is_smooth(numbers[:, j])
-            x = numbers[:, j] + column.ties.step * rng.uniform(-0.5, 0.5, len(numbers))
-            warp = warp or column.warp
-            plain[:, j], bent[:, j] = column.warp(x), warp(x)
-            log_ratio[:, j] = warp.log_slope(x) - column.warp.log_slope(x)
-    return elect(plain, bent, np.where(smooth, log_ratio, np.nan), parents)

@@ -79,7 +79,7 @@ class AverageWeights(Callback):
 
     def on_batch_end(self, net: ObjectiveNet, training: bool = False, **kwargs: Any) -> None:
         if training:
-            rate = max(8 / (8 + self.n_steps_), 0.004)
+            rate = max(AVG / (AVG + self.n_steps_), 0.002)
             torch._foreach_lerp_(self.average_, self.weights_, rate)
             self.n_steps_ += 1
 
@@ -109,10 +109,11 @@ class KeepBest(Callback):
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.best_ = copy.deepcopy(net.objective)
-        self.first_ = self.least_ = self.last_ = torch.tensor(torch.inf, device=net.device)
+        self.first_ = self.least_ = self.last_ = torch.full((1,), torch.inf, device=net.device)
         if self.held_out is not None:
             self.first_ = self.least_ = self._losses(net).mean(0).nan_to_num(torch.inf)
-        self.mark_, self.waited_ = self.least_.sum(), 0
+        self.mark_, self.waited_, self.n_epochs_ = self.least_.sum(), 0, 0
+        self.worst_ = -torch.inf
 
     def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.warming_up_ = net.objective.begin_epoch(len(net.history) - 1)
@@ -128,26 +129,31 @@ class KeepBest(Callback):
 
     def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.last_ = torch.as_tensor(self.total_) / self.count_
-        better = self.last_.isfinite() & (self.last_ < self.least_)
+        better = self.last_.isfinite() & (self.last_ < self.least_ + SLACK / self.count_)
         self.best_.copy_terms(net.objective, better)
-        self.least_ = torch.where(better, self.last_, self.least_)
+        self.least_ = torch.where(better, self.last_.minimum(self.least_), self.least_)
         net.history.record("learning_rate", net.optimizer_.param_groups[0]["lr"])
-        self.waited_ += 1
+        self.waited_, self.n_epochs_ = self.waited_ + 1, self.n_epochs_ + 1
+        self.worst_ = max(self.worst_, float(self.last_.sum()))
         tolerance = max(TOL, 1e-4 * len(self.last_))
         if self.warming_up_ or self.least_.sum() < self.mark_ - tolerance:
             self.mark_, self.waited_ = self.least_.sum(), 0
         elif self.waited_ % max(1, self.patience // 4) == 0:
             for group in net.optimizer_.param_groups:
-                group["lr"] /= 2
+                group["lr"] /= DECAY
 
     def is_finished(self) -> bool:
         """Return whether more epochs would be wasted."""
         return self.waited_ >= self.patience or bool(self.last_.isnan().any())
 
     def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
-        if net.history and not (self.last_ <= self.first_ + 1).all():
-            ...
-        if net.history:
+        if self.last_.isnan().any() or self.worst_ > self.first_.sum() + 3 * len(self.first_) + 3:
+            warnings.warn(
+                "Training diverged, so the best earlier weights were kept. Lower learning_rate.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        if self.n_epochs_:
             net.objective.copy_terms(self.best_, torch.ones_like(self.least_, dtype=torch.bool))
         net.objective.conclude(None if self.held_out is None else lambda: self._losses(net))
 
@@ -156,7 +162,7 @@ class KeepBest(Callback):
         net.objective.eval()
         return torch.cat([net.objective(**batch) for batch, _ in self.held_out or ()]).double()
 
-TOL=1e-3
+TOL=1e-3;SLACK=1.;DECAY=1.4;AVG=5
 
 class StopWhenFinished(Callback):
     """End training, after all other callbacks have seen the epoch."""

@@ -1,6 +1,5 @@
 """Turn a model, its rows and the user's settings into one run of the net."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,8 +36,10 @@ class Settings:
     verbose: int = 1
 
 
-def train(objective: Objective, data: dict[str, Tensor], settings: Settings, seed: int) -> History:
-    """Train `objective` in place on tensors that are on its device, and return the history."""
+def train(
+    objective: Objective, data: dict[str, Tensor], settings: Settings, seed: int, history: History
+) -> History:
+    """Train `objective` in place on tensors that are on its device; return the longer history."""
     recipe, generator = objective.recipe, Generator().manual_seed(seed)
     rows, held_out = Rows(data), None
     if n_held_out := _n_held_out(len(rows), settings.validation_fraction):
@@ -56,7 +57,7 @@ def train(objective: Objective, data: dict[str, Tensor], settings: Settings, see
         AverageWeights(),
         keeper,
         *([ShowProgress()] if settings.verbose == 1 else []),
-        *copy.copy(settings.callbacks or []),
+        *(settings.callbacks or ()),
         StopWhenFinished(keeper),
     ]
     options = {"compile__mode": "reduce-overhead"} if "cuda" in settings.device else {}
@@ -81,11 +82,11 @@ def train(objective: Objective, data: dict[str, Tensor], settings: Settings, see
         verbose=settings.verbose > 1,
         **options,
     )
-    net.run(rows)
+    net.run(rows, history)
     objective.eval().zero_grad()
     return net.history
 
-BETAS=(0.9,0.99)
+BETAS=(0.8,0.99)
 
 def _n_held_out(n_rows: int, fraction: float | None) -> int:
     if fraction is None:

@@ -9,6 +9,7 @@ import torch
 from skorch import NeuralNet
 from skorch.callbacks import EarlyStopping
 from skorch.dataset import get_len
+from skorch.history import History
 from torch import Tensor
 
 from sklearn_grf.nn._objective import Objective
@@ -56,9 +57,10 @@ class ObjectiveNet(NeuralNet):
             record[f"{prefix}_loss"] = loss
         self.history.record(f"{prefix}_batch_count", len(records))
 
-    def run(self, rows: Rows) -> None:
+    def run(self, rows: Rows, history: History) -> None:
         """Train like `fit`, which would swallow Ctrl-C and return a half-trained model."""
         self.initialize()
+        self.history.extend(history)
         self.notify("on_train_begin", X=rows, y=None)
         try:
             with suppress(StopTraining):

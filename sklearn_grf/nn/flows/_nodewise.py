@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
@@ -12,7 +14,9 @@ from sklearn_grf.nn import _normal as normal
 from sklearn_grf.nn._activations import ACTIVATIONS
 from sklearn_grf.nn._axes import Axes, Axis
 from sklearn_grf.nn._conditionals import Conditional
-from sklearn_grf.nn._mechanisms import Feature, Mechanisms, MechanismStack
+from sklearn_grf.nn._mechanisms import Mechanisms
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn._stack import Blueprint, Feature, Stack
 from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 
 #: For some nodes, a map from the value that the node would take to the one that it is given.
@@ -36,9 +40,11 @@ class NodewiseFlow(Flow):
         As for `Flow`. A node's network repeats the layers of `hidden_units` `n_blocks` times.
     axes : sequence of Axis, optional
         The categories, ties and bounds of each input. By default all are plain numbers.
+    n_components : int, default=8
+        The number of Gaussians in each mixture.
     """
 
-    recipe = Recipe(learning_rate=1e-2, batch_size=512, max_epochs=400, patience=12)
+    recipe = Recipe(learning_rate=2e-2, batch_size=512, max_epochs=400, patience=8)
 
     def __init__(
         self,
@@ -46,20 +52,24 @@ class NodewiseFlow(Flow):
         architecture: Architecture,
         generator: Generator,
         axes: Sequence[Axis] | None = None,
+        n_components: int = 8,
     ):
         super().__init__(structure, architecture, generator)
-        axes = axes or [Axis()] * structure.n_inputs
-        self.axes = Axes(axes[: structure.n_nodes])
-        name = architecture.activation
-        self.activation = ACTIVATIONS[name] if name else nn.functional.silu
+        self.axes = Axes(axes or [Axis()] * structure.n_inputs)
         layers = architecture.hidden_units or (32,)
-        widths = layers * (architecture.n_blocks or (2 if len(layers) == 1 else 1))
-        self.stacks = nn.ModuleList(
-            MechanismStack(nodes, features, self.axes, widths, generator)
-            for nodes, features in _group(structure, axes)
+        blueprint = Blueprint(
+            widths=layers * (architecture.n_blocks or (2 if len(layers) == 1 else 1)),
+            activation=ACTIVATIONS.get(architecture.activation or "", nn.functional.silu),
+            n_components=n_components,
         )
+        groups = list(_group(structure, self.axes.axes))
+        self.stacks = nn.ModuleList(Stack(own, self.axes, blueprint, generator) for own in groups)
         self.seed = int(torch.randint(2**31, (), generator=generator))
-        self._plans: dict[str, list[Mechanisms]] = {}
+        self._order = np.argsort([node for own in groups for node in own])
+        self._stack_of = np.repeat(range(len(groups)), list(map(len, groups)))[self._order]
+        self._place_of = np.concatenate([np.arange(len(own)) for own in groups])[self._order]
+        self.register_load_state_dict_post_hook(_refresh_after_loading)
+        self._refresh()
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         y = self.to_normal(x, context)
@@ -83,13 +93,24 @@ class NodewiseFlow(Flow):
         gaussian: Tensor,
         context: Tensor | None = None,
         do: Interventions | None = None,
+        known: Tensor | None = None,
     ) -> Tensor:
-        """Draw rows ancestrally, from two kinds of noise of shape (n_rows, n_nodes)."""
+        """Draw rows ancestrally, from two kinds of noise of shape (n_rows, n_nodes).
 
-        def step(part: Mechanisms, given: Conditional, *noise: Tensor) -> Tensor:
-            return part.settle(given.draw(*noise))
+        Only the gaps of `known` are drawn. Its values inform their descendants and no others.
+        """
 
-        return self.descend(step, [uniform, gaussian], context, do)
+        def step(part: Mechanisms, given: Conditional, *columns: Tensor) -> Tensor:
+            drawn = part.settle(given.draw(*columns[:2]))
+            return drawn if known is None else drawn.where(columns[2].isnan(), columns[2])
+
+        tables = [uniform, gaussian] if known is None else [uniform, gaussian, known]
+        return self.descend(step, tables, context, do)
+
+    def sample(self, n_rows: int, noise: Noise, do: Interventions | None = None) -> Tensor:
+        """Draw rows of a flow without a context."""
+        shape, like = (self.structure.n_nodes, n_rows), self.axes.bounds
+        return self.draw(noise.uniform(*shape, like=like).T, noise.normal(*shape, like=like).T, do=do)
 
     def apply_conditionals(
         self, function: Callable[..., Tensor], x: Tensor, context: Tensor | None, *more: Tensor
@@ -98,7 +119,7 @@ class NodewiseFlow(Flow):
         inputs = self.stack_inputs(x, context)
         tables = [inputs, *(table.T for table in more)]
         result = x.new_empty(x.shape[::-1])
-        for part in self.plan("at once"):
+        for part in self.plan(by_generation=False):
             own = [table.index_select(0, part.nodes) for table in tables]
             tiles = [
                 function(part.read(inputs[:, rows]), *(table[:, rows] for table in own))
@@ -116,7 +137,7 @@ class NodewiseFlow(Flow):
     ) -> Tensor:
         """Set each node to ``step(mechanisms, conditional, *its columns)``, parents first."""
         inputs = self.stack_inputs(torch.zeros_like(tables[0]), context)
-        for part in self.plan("by generation"):
+        for part in self.plan(by_generation=True):
             own = [table.T.index_select(0, part.nodes) for table in tables]
             tiles = [
                 step(part, part.read(inputs[:, rows]), *(table[:, rows] for table in own))
@@ -132,17 +153,39 @@ class NodewiseFlow(Flow):
         known = [x.T] if context is None else [x.T, context.T]
         return torch.cat([*known, x.new_zeros(1, len(x))])
 
-    def plan(self, order: str) -> list[Mechanisms]:
-        """Return the nodes' weights in parts, "at once" or "by generation".
+    def plan(self, by_generation: bool) -> list[Mechanisms]:
+        """Return the weights of all nodes in parts, on request with parents before children.
 
-        Outside training, nodes that need no curve or network get parts of their own, and the
-        parts are kept until the module's mode, dtype or device is set.
+        Outside training the parts are kept, until the module's mode, dtype or device is set.
         """
-        if self.training or torch.is_grad_enabled():
-            return list(self._parts(order, lean=False))
-        if order not in self._plans:
-            self._plans[order] = list(self._parts(order, lean=True))
-        return self._plans[order]
+        is_live = self.training or torch.is_grad_enabled()
+        if is_live and not by_generation:
+            stacks = zip(self._stacks(), self._curved, strict=True)
+            return [stack.select(None, self.axes, curved, True) for stack, curved in stacks]
+        if is_live or by_generation not in self._plans:
+            groups = self.structure.generations if by_generation else [range(len(self._needs))]
+            parts = [
+                part
+                for nodes in groups
+                for _, part in self.mechanisms(np.array(nodes), _TILE_NODES)
+            ]
+            if is_live:
+                return parts
+            self._plans[by_generation] = parts
+        return self._plans[by_generation]
+
+    def mechanisms(self, nodes: NDArray, size: int) -> Iterator[tuple[NDArray, Mechanisms]]:
+        """Yield the weights of `nodes`, which may repeat, with their places among `nodes`.
+
+        Each part has at most `size` nodes, which all need a network or all do without.
+        """
+        kinds = 2 * self._stack_of[nodes] + (self._needs[nodes] >= 2)
+        for kind in np.unique(kinds):
+            stack, places = self._stacks()[kind // 2], np.flatnonzero(kinds == kind)
+            for some in np.split(places, range(size, len(places), size)):
+                index = torch.as_tensor(self._place_of[nodes[some]], device=stack.nodes.device)
+                curve = bool((self._needs[nodes[some]] % 2).any())
+                yield some, stack.select(index, self.axes, curve, network=bool(kind % 2))
 
     def initialize(
         self, x: Tensor, context: Tensor | None = None, weight: Tensor | None = None
@@ -153,20 +196,18 @@ class NodewiseFlow(Flow):
         generator = Generator().manual_seed(self.seed)
         for stack in self._stacks():
             stack.initialize(inputs, weight.T, self.axes, generator)
-        self._plans = {}
+        self._refresh()
 
     def gather(self, name: str) -> Tensor:
         """Return one number for each node, such as its ``"share"`` or ``"scale"``."""
-        stacks = self._stacks()
-        values = torch.cat([getattr(stack, name).flatten() for stack in stacks])
-        return values[torch.cat([stack.nodes for stack in stacks]).argsort()]
+        return torch.cat([getattr(stack, name).flatten() for stack in self._stacks()])[self._order]
 
     def set_share(self, share: Tensor | float) -> None:
         """Move each node from its trend (0) towards its network (1)."""
         for stack in self._stacks():
             own = share[stack.nodes, None, None] if isinstance(share, Tensor) else share
             stack.share[...] = own
-        self._plans = {}
+        self._refresh()
 
     def copy_nodes(self, source: Self, chosen: Tensor) -> None:
         """Take the trained weights of the `chosen` nodes from another flow of this shape."""
@@ -187,40 +228,25 @@ class NodewiseFlow(Flow):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_plans": {}}
 
-    def _stacks(self) -> list[MechanismStack]:
+    def _stacks(self) -> list[Stack]:
         return list(self.stacks)  # type: ignore[arg-type]
 
-    def _parts(self, order: str, lean: bool) -> Iterator[Mechanisms]:
-        if order == "at once" and not lean:
-            for stack in self._stacks():
-                yield stack.select(slice(None), self.axes, self.activation)
-            return
-        rank = _ranks(self.structure) if order == "by generation" else defaultdict(int)
-        members = defaultdict(list)
-        for number, stack in enumerate(self._stacks()):
-            curved = stack.coefficients.flatten(1).any(1).tolist()
-            learnt = (stack.share.flatten() > 0).tolist()
-            for i, node in enumerate(stack.nodes.tolist()):
-                # Beside a network a curve costs little, so it is not worth a part of its own.
-                needs = 2 if learnt[i] or not lean else int(curved[i])
-                members[rank[node], number, needs].append(i)
-        for (_, number, needs), rows in sorted(members.items()):
-            stack = self._stacks()[number]
-            for index in torch.tensor(rows, device=stack.nodes.device).split(_TILE_NODES):
-                curved = bool(stack.coefficients[index].any())
-                yield stack.select(
-                    index, self.axes, self.activation, with_curve=curved, with_network=needs == 2
-                )
+    def _refresh(self) -> None:
+        """Note which parts each node needs, so that no later step has to ask the device."""
+        needs = [stack.needs() for stack in self._stacks()]
+        self._curved = [bool((own % 2).any()) for own in needs]
+        self._needs = torch.cat(needs).cpu().numpy()[self._order]
+        self._plans: dict[bool, list[Mechanisms]] = {}
 
 
-def _ranks(structure: Structure) -> dict[int, int]:
-    return {node: rank for rank, nodes in enumerate(structure.generations) for node in nodes}
+def _refresh_after_loading(flow: NodewiseFlow, _: Any) -> None:
+    flow._refresh()
 
 
 def _tiles(part: Mechanisms, n_rows: int) -> list[slice]:
     if torch.is_grad_enabled() or part.nodes.is_cuda:
         return [slice(None)]
-    step = _TILE * (1 if part.layers else 4) // len(part.nodes)
+    step = _TILE * (1 if part.network else 4) // len(part.nodes)
     return [slice(first, first + step) for first in range(0, max(n_rows, 1), step)]
 
 
@@ -228,12 +254,10 @@ def _join(tiles: list[Tensor]) -> Tensor:
     return tiles[0] if len(tiles) == 1 else torch.cat(tiles, 1)
 
 
-def _group(
-    structure: Structure, axes: Sequence[Axis]
-) -> Iterator[tuple[list[int], list[list[Feature]]]]:
+def _group(structure: Structure, axes: Sequence[Axis]) -> Iterator[dict[int, Sequence[Feature]]]:
     """Group nodes by kind and by size, in steps of four, so that a hub does not pad the rest."""
     groups: dict[tuple, dict[int, list[Feature]]] = defaultdict(dict)
-    for node in _ranks(structure):
+    for node in range(structure.n_nodes):
         features = [
             (parent, level)
             for parent in structure.parents[node]
@@ -244,7 +268,7 @@ def _group(
     padding = (structure.n_inputs, -1)
     for _, members in sorted(groups.items()):
         length = max(map(len, members.values()))
-        yield list(members), [own + [padding] * (length - len(own)) for own in members.values()]
+        yield {node: own + [padding] * (length - len(own)) for node, own in members.items()}
 
 
 def _size(count: int) -> int:

@@ -1,0 +1,347 @@
+"""The density estimator."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+from torch import Generator, Tensor
+
+from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, chunks, draw_seed, to_numpy
+from sklearn_grf.estimators._generative import GenerativeEstimator
+from sklearn_grf.estimators._parameters import check_choice, check_count, documented
+from sklearn_grf.estimators._query import Query
+from sklearn_grf.graph import Structure, bind
+from sklearn_grf.nn._axes import Axes
+from sklearn_grf.nn._counterfactual import counterfactual
+from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
+from sklearn_grf.nn._gaps import Gaps
+from sklearn_grf.nn._noise import FreshNoise, KeyedNoise
+from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
+from sklearn_grf.table import Layout, column_labels, layout_of, like, overwrite, row_index
+from sklearn_grf.training import Settings
+
+# The closed-form start reads at most this many rows, and an imputed mean this many draws.
+_START_ROWS = 50_000
+_MEAN_DRAWS = 128
+
+
+@documented
+@dataclass(repr=False, eq=False, kw_only=True)
+class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEstimator):
+    """The exact density of a table, as a normalizing flow that follows a Bayesian network.
+
+    Columns may be continuous, rounded, counts, categories or mixed with point masses, in any
+    units and with missing cells. No scaling or tuning is needed.
+
+    Parameters
+    ----------
+    $dag
+    flow : {"nodewise", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
+        "nodewise" factorises exactly as the graph says, and is the only one that takes
+        categories, missing cells and queries. In the others a node's term also depends on its
+        further ancestors, and ties are dequantised.
+    $column_types
+    $training
+
+    Attributes
+    ----------
+    $fitted
+
+    Examples
+    --------
+    >>> from sklearn_grf import GraphicalFlowDensity
+    >>> from sklearn_grf.datasets import make_arithmetic_circuit
+    >>> data = make_arithmetic_circuit(500, random_state=0)
+    >>> model = GraphicalFlowDensity(data.dag, random_state=0).fit(data.frame)
+    >>> model.score_samples(data.frame).shape
+    (500,)
+    >>> model.sample(3, do={"z3": -9.0})["z3"].tolist()
+    [-9.0, -9.0, -9.0]
+    """
+
+    flow: str = "nodewise"
+
+    _no_gaps = 'Only flow="nodewise" can integrate over missing cells: use it, or impute first.'
+
+    @documented
+    def score_samples(self, X: Any) -> NDArray:
+        """Return the log-density of each row, in the columns' own units.
+
+        A category counts with its probability, and a tied number with its cell's probability
+        over the cell's width. Missing cells are integrated out.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+
+        def total(module: Any, chunk: Chunk) -> NDArray:
+            terms = module.log_prob(chunk.values, self._seed)
+            return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
+
+        return self._evaluate(self._checked(X), total)
+
+    @documented
+    def score_nodes(self, X: Any) -> Any:
+        """Return log p(node | parents) for each cell. A row's terms sum to its `score_samples`.
+
+        A missing cell scores 0, and the known children of missing cells share their joint term
+        equally.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array or frame of shape (n_samples, n_features)
+            A frame if X is one.
+        """
+
+        def terms(module: Any, chunk: Chunk) -> NDArray:
+            return to_numpy(module.log_prob(chunk.values, self._seed)) + chunk.log_jacobian
+
+        X = self._checked(X)
+        return like(X, self._evaluate(X, terms), self._table.layout.labels)
+
+    @documented
+    def transform(self, X: Any) -> NDArray:
+        """Map rows to independent standard normal noise, one column for each node.
+
+        A tied value or a category goes to the middle of its range of probability. A missing
+        cell is first drawn, in a way that depends only on its row and on `random_state`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+        """
+
+        def noise(module: Any, chunk: Chunk) -> NDArray:
+            return to_numpy(module.to_normal(chunk.values, self._seed))
+
+        return self._evaluate(self._checked(X), noise)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Map noise to rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Noise, as from `transform`.
+
+        Returns
+        -------
+        array or frame of shape (n_samples, n_features)
+            A frame of the kind and dtypes that `fit` saw, else an array.
+        """
+        check_is_fitted(self)
+        labels = self._table.layout.labels
+        if set(column_labels(X) or ()) == set(labels):
+            X = X[labels]
+        z = check_array(X, dtype=np.float64, estimator=self)
+        if z.shape[1] != len(labels):
+            raise ValueError(f"X has {z.shape[1]} features, but the noise has {len(labels)}.")
+        numbers, rng = np.empty(z.shape, order="F"), np.random.default_rng(self._seed)
+        for rows in chunks(len(z), CHUNK_CELLS // len(labels)):
+            noise = torch.tensor(z[rows].copy(), device=self._device())
+            values = self._module(torch.float64).from_normal(noise)
+            numbers[rows] = self._table.decode(to_numpy(values), rng, snap=False)
+        return self._table.layout.write(numbers, row_index(X))
+
+    @documented
+    def counterfactual(self, X: Any, do: Any) -> Any:
+        """Return what each row would have been under an intervention, with its own noise kept.
+
+        Parameters
+        ----------
+        $X
+        do : dict
+            As for `sample`.
+
+        Returns
+        -------
+        array or frame, like X
+            A cell that the intervention does not reach comes back bit for bit. A missing cell
+            stays missing, unless it is the one intervened on.
+        """
+        X, flow = self._checked(X), self._joint("counterfactual", torch.float64)
+        query = Query(self._table, None, do, np.random.default_rng(self._seed))
+        parts, reached = [], []
+        for chunk in self._chunks(X, double=True):
+            x = self._module(torch.float64).filled(chunk.values, self._seed)
+            for j, intervention in query.do.items():
+                intervention.factual = to_numpy(chunk.values[:, j]), chunk.numbers[:, j]
+            world = counterfactual(flow, x, query.do, KeyedNoise.of_rows(x, self._seed + 1))
+            changed = to_numpy(world != x) & ~np.isnan(chunk.numbers)
+            changed[:, list(query.do)] = True
+            numbers = chunk.numbers.astype(np.float64)
+            for j in np.flatnonzero(changed.any(axis=0)):
+                new = query.decode(int(j), to_numpy(world[:, j]))
+                numbers[:, j] = np.where(changed[:, j], new, numbers[:, j])
+            parts.append(numbers)
+            reached.append(changed)
+        return overwrite(X, self._table.layout, np.concatenate(parts), np.concatenate(reached))
+
+    @documented
+    def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
+        """Fill the missing cells, given the rest of their row.
+
+        Parameters
+        ----------
+        $X
+        n_draws : int, default=None
+            None fills a number with its conditional mean, moved onto the column's grid, and a
+            category with the likeliest one. A count asks for that many tables of joint draws,
+            for multiple imputation.
+        random_state : int or RandomState, default=None
+            Seeds the draws. None takes the model's seed, so that a row always gets the same.
+
+        Returns
+        -------
+        array or frame like X, or a list of `n_draws` of them
+            Known cells are unchanged.
+        """
+        X = self._checked(X)
+        self._joint("impute")
+        check_count("n_draws", n_draws, optional=True)
+        seed = self._seed if random_state is None else draw_seed(random_state)
+        rng, size, table = np.random.default_rng(seed), int(n_draws or _MEAN_DRAWS), self._table
+        parts, missing = [], []
+        for chunk in self._chunks(X, repeats=max(size // 4, 1)):
+            gaps = np.isnan(chunk.numbers)
+            rows = gaps.any(axis=1)
+            module = self._module(chunk.values.dtype)
+            draws = to_numpy(module.complete(chunk.values[rows], size, seed)) if rows.any() else None
+            filled = np.repeat(chunk.numbers[None].astype(np.float64), n_draws or 1, axis=0)
+            for j in np.flatnonzero(gaps.any(axis=0)).tolist():
+                values = draws[gaps[rows, j], :, j]
+                numbers = table.decode_column(j, values.ravel(), rng, snap=True, usual=True)
+                numbers = numbers.reshape(values.shape)
+                filled[:, gaps[:, j], j] = numbers.T if n_draws else table.typical(j, numbers)
+            parts.append(filled)
+            missing.append(gaps)
+        gaps = np.concatenate(missing)
+        tables = [overwrite(X, table.layout, each, gaps) for each in np.concatenate(parts, axis=1)]
+        return tables if n_draws else tables[0]
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray:
+        """Return the names of the columns of `transform`, which are those of X.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The names that X has. They must agree with those seen in `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        names = super().get_feature_names_out(input_features)
+        if input_features is None and self.columns is not None:
+            return np.array(list(map(str, self._table.layout.labels)), dtype=object)
+        return names
+
+    def _tail_probabilities(self, X: Any) -> tuple[Any, NDArray, NDArray]:
+        """Return the checked table, each cell's tail probability given its parents, and the gaps."""
+        X, gaps = self._checked(X), []
+        self._joint("explain")
+
+        def tails(module: NodewiseDensity, chunk: Chunk) -> NDArray:
+            gaps.append(np.isnan(chunk.numbers))
+            x = module.filled(chunk.values, self._seed)
+            return to_numpy(module.flow.apply_conditionals(lambda given, v: given.tail(v), x, None))
+
+        return X, self._evaluate(X, tails), np.concatenate(gaps)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice("flow", self.flow, FLOWS)
+
+    def _takes_gaps(self) -> bool:
+        return getattr(self, "_flow", self.flow) == "nodewise"
+
+    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
+        if self._flow != "nodewise":
+            raise ValueError(
+                f"{method} needs each node's distribution given its parents alone, and "
+                f'flow="{self._flow}" lets further ancestors leak in. Use flow="nodewise".'
+            )
+        return self._module(dtype).flow
+
+    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
+        self.dag_, self._flow = bind(self.dag, labels, X.shape[1]), self.flow
+        layout = layout_of(X, list(self.dag_), self.column_types)
+        self._fit_numbers(layout, layout.read(X))
+
+    def _build(self) -> NodewiseDensity | DequantizedDensity:
+        structure, axes = Structure.from_dag(self.dag_, list(self.dag_)), self._table.axes()
+        common = structure, self._architecture, Generator().manual_seed(self._seed)
+        if self._flow == "nodewise":
+            return NodewiseDensity(NodewiseFlow(*common, axes))
+        for label, axis in zip(self.dag_, axes, strict=True):
+            if axis.n_levels:
+                raise ValueError(
+                    f'flow="{self._flow}" cannot model the categorical column {label!r}. Use '
+                    'flow="nodewise", or code the categories as numbers if they have an order.'
+                )
+        return DequantizedDensity(FLOWS[self._flow](*common), Axes(axes))
+
+    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
+        x, settings = self._describe(layout, numbers, self.column_types), self._settings()
+        noise = FreshNoise(self._seed, x.device)
+        module, data = self._build().to(x.device), {"x": x}
+        if isinstance(module, NodewiseDensity) and x.isnan().any():
+            module, data = self._complete_rows(module, Gaps(x, module), settings)
+        module.initialize(**{name: _thinned(rows) for name, rows in data.items()}, noise=noise)
+        self._run(module, data, settings)
+        self.module_ = module
+        if isinstance(module, NodewiseDensity):
+            _warn_of_exact_functions(module.flow, layout.labels)
+
+    def _complete_rows(
+        self, pilot: NodewiseDensity, gaps: Gaps, settings: Settings
+    ) -> tuple[Any, dict[str, Tensor]]:
+        """Return a new module, and rows whose gaps a pilot fit has drawn."""
+        gaps.start(pilot, FreshNoise(self._seed, gaps.x.device), self._seed)
+        data = gaps.completed(pilot, self._seed)
+        if gaps.informed.any():
+            pilot.initialize(**{name: _thinned(rows) for name, rows in data.items()})
+            self._run_quietly(pilot, data, replace(settings, patience=3))
+            data = gaps.completed(pilot, self._seed + 1)
+        return self._build().to(gaps.x.device), data
+
+    def _train_further(self, x: Tensor, y: Any, settings: Settings) -> None:
+        module, data = self.module_, {"x": x}
+        if isinstance(module, NodewiseDensity) and x.isnan().any():
+            data = Gaps(x, module).completed(module, self._seed)
+        module.resume()
+        self._run(module, data, settings)
+
+
+def _thinned(rows: Tensor) -> Tensor:
+    return rows[:: (len(rows) - 1) // _START_ROWS + 1]
+
+
+def _warn_of_exact_functions(flow: NodewiseFlow, labels: list) -> None:
+    if exact := [labels[j] for j in flow.gather("determined").nonzero()[:, 0].tolist()]:
+        warnings.warn(
+            f"{', '.join(map(repr, exact[:10]))}: each is an exact function of its parents, so its "
+            "score is the best that the model's resolution allows and says nothing about the fit. "
+            "Consider dropping the column.",
+            UserWarning,
+            stacklevel=8,
+        )

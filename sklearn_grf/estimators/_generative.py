@@ -1,0 +1,214 @@
+"""What the estimators that learn a distribution share: sampling, queries and learning in chunks."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from sklearn_grf.estimators._base import (
+    CHUNK_CELLS,
+    GraphicalEstimator,
+    chunks,
+    draw_seed,
+    to_numpy,
+    weighted_mean,
+)
+from sklearn_grf.estimators._parameters import check_count, documented
+from sklearn_grf.estimators._query import Query
+from sklearn_grf.nn._conditioning import condition
+from sklearn_grf.nn._noise import FreshNoise, Noise
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.table import Layout, Table
+
+# Evidence is answered in independent runs of this many particles.
+_N_PARTICLES = 4096
+
+# How many of the model's own draws may stand in for earlier chunks.
+_MAX_REPLAY = 20_000
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class GenerativeEstimator(GraphicalEstimator):
+    """The base of the estimators that model the table itself."""
+
+    column_types: Any = None
+
+    @documented
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from one more chunk of rows, for as long as its own validation rows gain.
+
+        The first call is `fit`. If a later chunk brings a new category, has drifted, or dwarfs
+        all before it, the model is fitted anew to that chunk and to its own draws, which stand
+        in for the earlier ones. No rows are kept.
+
+        Parameters
+        ----------
+        $X
+        $y
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        if not self.__sklearn_is_fitted__():
+            return self._atomically(lambda new: new._start(X, y))
+        return self._atomically(lambda new: new._learn_chunk(X))
+
+    @documented
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean of `score_samples`. Higher is better.
+
+        Parameters
+        ----------
+        $X
+        $y
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row in the mean.
+
+        Returns
+        -------
+        float
+        """
+        return weighted_mean(self.score_samples(X), sample_weight)
+
+    def score_samples(self, X: Any) -> NDArray:
+        raise NotImplementedError
+
+    @documented
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, evidence: Any = None, do: Any = None
+    ) -> Any:
+        """Draw rows, on request given evidence or under an intervention.
+
+        With both, the evidence is about the world in which the intervention is made.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        $random_state
+        $query
+
+        Returns
+        -------
+        array or frame of shape (n_samples, n_features)
+            A frame of the kind and dtypes that `fit` saw, else an array.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the draws given the evidence are poor.
+        """
+        check_is_fitted(self)
+        check_count("n_samples", n_samples)
+        numbers = self._draw_numbers(int(n_samples), draw_seed(random_state), evidence, do)
+        return self._table.layout.write(numbers)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"  # DensityMixin would also hide `score`
+        return tags
+
+    # Hooks
+
+    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
+        """Describe the table, and train a new `module_` on it."""
+        raise NotImplementedError
+
+    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
+        """Return the flow over all nodes that queries need, or refuse `method`."""
+        raise NotImplementedError
+
+    def _nodes(self) -> Table:
+        """Return the description of all nodes, the columns first."""
+        return self._table
+
+    def _check_query(self, query: Query) -> None:
+        """Refuse a query that the graph cannot answer."""
+
+    # Sampling
+
+    def _draw_numbers(self, n_rows: int, seed: int, evidence: Any = None, do: Any = None) -> NDArray:
+        noise, rng = FreshNoise(seed, self._device()), np.random.default_rng(seed)
+        query = Query(self._nodes(), evidence, do, rng)
+        self._check_query(query)
+        draw, size = self._sampler(query, noise)
+        table = self._table
+        is_single = set(table.layout.dtypes) <= {"float32", "Float32"}
+        shape = n_rows, len(table.columns)
+        numbers = np.empty(shape, np.float32 if is_single else np.float64, order="F")
+        for rows in chunks(n_rows, size):
+            with torch.no_grad():
+                values = to_numpy(draw(rows.stop - rows.start))
+            for j in range(shape[1]):
+                numbers[rows, j] = query.decode(j, values[:, j])
+        return numbers
+
+    def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:
+        """Return a function that draws values, and the most rows to ask it for at once."""
+        size = 4 * CHUNK_CELLS // max(len(self.dag_), 8)
+        if not query.evidence and not query.do:
+            return lambda n_rows: self._module().sample(n_rows, noise), size
+        if not query.evidence:
+            flow = self._joint("sample with do=")
+            return lambda n_rows: flow.sample(n_rows, noise, query.do), size
+        flow = self._joint("sample with evidence=", torch.float64)
+        row = torch.from_numpy(query.evidence_row()).to(self._device())
+
+        def draw(n_rows: int) -> Tensor:
+            answer = condition(
+                flow, row, _N_PARTICLES, noise, n_draws=n_rows, n_moves=9, do=query.do
+            )
+            _warn_if_poor(float(answer.effective_size), n_rows, query.far_evidence())
+            return answer.draws[0]
+
+        return draw, _N_PARTICLES
+
+    # Learning in chunks
+
+    def _learn_chunk(self, X: Any) -> None:
+        X, known = self._checked(X), self._table.layout
+        layout = known.extended(X)
+        numbers = layout.read(X)
+        dwarfs = len(X) > 3 * self._n_rows_seen
+        if layout.categories == known.categories and not dwarfs and not self._has_drifted(numbers):
+            rate = self.learning_rate or self.module_.recipe.learning_rate / 4
+            self._resume(X, None, self._settings(learning_rate=rate, patience=self.patience or 3))
+        else:
+            n_replayed = min(self._n_rows_seen, max(len(X), _MAX_REPLAY // 10), _MAX_REPLAY)
+            replayed = self._draw_numbers(n_replayed, self._seed + len(self.history_))
+            self._fit_numbers(layout, np.concatenate([replayed, numbers]))
+        self._n_rows_seen += len(X)
+
+    def _has_drifted(self, numbers: NDArray) -> bool:
+        """Return whether a column lies outside what the model draws, for many of these rows."""
+        drawn = self._draw_numbers(2000, self._seed)
+        low, high = np.quantile(drawn, [0.005, 0.995], axis=0)
+        n_outside = ((numbers < low) | (numbers > high)).sum(axis=0)
+        return bool((n_outside > 5 + 0.1 * len(numbers)).any())
+
+
+def _warn_if_poor(effective_size: float, n_rows: int, far: list) -> None:
+    if far:
+        message = (
+            f"The evidence on {far[0]!r} lies far outside the training data, so the draws rest on "
+            "the model's tails and may be poor. Check the value and its units."
+        )
+    elif effective_size < min(n_rows, 1000) / 4:
+        message = (
+            f"The draws given this evidence are poor: they are worth about {effective_size:.0f} "
+            "independent ones. The evidence may be nearly impossible under the model; check it, "
+            "or give evidence on fewer nodes."
+        )
+    else:
+        return
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)

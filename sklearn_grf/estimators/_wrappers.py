@@ -1,0 +1,286 @@
+"""Estimators that put a fitted density to one use: filling gaps, or finding faults."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import xlog1py
+from sklearn.base import (
+    BaseEstimator,
+    MetaEstimatorMixin,
+    OneToOneFeatureMixin,
+    OutlierMixin,
+    TransformerMixin,
+    clone,
+)
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_grf.estimators._density import GraphicalFlowDensity
+from sklearn_grf.estimators._parameters import check_between, documented
+from sklearn_grf.table import as_table, like, take_rows
+
+
+class _DensityWrapper(MetaEstimatorMixin, BaseEstimator):
+    estimator: GraphicalFlowDensity | None
+    random_state: Any
+    estimator_: GraphicalFlowDensity
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns."""
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> NDArray:
+        """The columns' names, if `fit` saw a frame that had them."""
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _new_estimator(self) -> GraphicalFlowDensity:
+        estimator = GraphicalFlowDensity() if self.estimator is None else self.estimator
+        if not isinstance(estimator, GraphicalFlowDensity):
+            raise ValueError(
+                f"estimator must be a GraphicalFlowDensity, not {estimator!r}. To use a graph, "
+                f"write {type(self).__name__}(GraphicalFlowDensity(dag))."
+            )
+        if estimator.flow != "nodewise":
+            raise ValueError(
+                f"{type(self).__name__} needs each node's distribution given its parents alone, "
+                f'which flow={estimator.flow!r} does not have. Use flow="nodewise".'
+            )
+        estimator = clone(estimator)
+        seed = estimator.random_state if self.random_state is None else self.random_state
+        return estimator.set_params(random_state=seed)
+
+
+@documented
+class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
+    """Fill missing cells from their distribution given the rest of the row.
+
+    Parameters
+    ----------
+    estimator : GraphicalFlowDensity, default=None
+        The model to fit, with its graph. None is fully connected.
+    sample_posterior : bool, default=False
+        Whether to fill with a joint draw, rather than with means and likeliest categories. For
+        several draws from one fit, call ``estimator_.impute(X, n_draws=...)``.
+    random_state : int or RandomState, default=None
+        If given, it replaces the estimator's.
+
+    Attributes
+    ----------
+    estimator_ : GraphicalFlowDensity
+        The fitted model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_grf import GraphicalImputer
+    >>> X = np.random.default_rng(0).normal(size=(200, 2)) @ [[1, 2], [0, 0.01]]
+    >>> GraphicalImputer(random_state=0).fit(X).transform([[np.nan, 1.0]]).round(1)
+    array([[0.5, 1. ]])
+    """
+
+    def __init__(
+        self,
+        estimator: GraphicalFlowDensity | None = None,
+        *,
+        sample_posterior: bool = False,
+        random_state: Any = None,
+    ):
+        self.estimator = estimator
+        self.sample_posterior = sample_posterior
+        self.random_state = random_state
+
+    @documented
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the density, integrating over the missing cells.
+
+        Parameters
+        ----------
+        $X
+        $y
+
+        Returns
+        -------
+        self
+        """
+        if not isinstance(self.sample_posterior, bool | np.bool_):
+            raise ValueError(f"sample_posterior must be True or False, not {self.sample_posterior!r}.")
+        self.estimator_ = self._new_estimator().fit(X)
+        return self
+
+    @documented
+    def transform(self, X: Any) -> Any:
+        """Return X with its missing cells filled.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array or frame, like X
+        """
+        check_is_fitted(self)
+        if self.sample_posterior:
+            return self.estimator_.impute(X, n_draws=1)[0]
+        return self.estimator_.impute(X)
+
+
+@documented
+class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
+    """Flag new rows in which some node does not follow from its parents, and say which.
+
+    A row's score is the log of the chance that a normal row would have some cell as far out in
+    its tail as this row's worst. That is free of units and of the number of missing cells. As
+    with ``LocalOutlierFactor(novelty=True)``, fit on normal rows and predict on new ones.
+
+    Parameters
+    ----------
+    estimator : GraphicalFlowDensity, default=None
+        The model to fit, with its graph. None is fully connected.
+    contamination : float, default=0.05
+        The share of normal rows to flag, at most 0.5. The threshold is set on a fifth of the
+        rows, which the model is not fitted to.
+    random_state : int or RandomState, default=None
+        If given, it replaces the estimator's.
+
+    Attributes
+    ----------
+    estimator_ : GraphicalFlowDensity
+        The fitted model.
+    offset_ : float
+        The score below which a row is flagged.
+
+    Examples
+    --------
+    >>> from sklearn_grf import GraphicalFlowDensity, GraphicalOutlierDetector
+    >>> from sklearn_grf.datasets import make_arithmetic_circuit
+    >>> data = make_arithmetic_circuit(500, random_state=0)
+    >>> density = GraphicalFlowDensity(data.dag, random_state=0)
+    >>> detector = GraphicalOutlierDetector(density).fit(data.frame)
+    >>> faulty = data.frame[:1].assign(x0=lambda row: row.x0 + 1)
+    >>> detector.predict(faulty), detector.explain(faulty).idxmin(axis=1).tolist()
+    (array([-1]), ['x0'])
+    """
+
+    def __init__(
+        self,
+        estimator: GraphicalFlowDensity | None = None,
+        *,
+        contamination: float = 0.05,
+        random_state: Any = None,
+    ):
+        self.estimator = estimator
+        self.contamination = contamination
+        self.random_state = random_state
+
+    @documented
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the density to normal rows, and set the threshold on others.
+
+        Parameters
+        ----------
+        $X
+        $y
+
+        Returns
+        -------
+        self
+        """
+        check_between("contamination", self.contamination, 0, 0.5, also=(0.5,))
+        estimator, X = self._new_estimator(), as_table(X, self)
+        if len(X) < 3:
+            raise ValueError(f"X has {len(X)} sample(s), and a threshold needs at least 3 rows.")
+        order = check_random_state(estimator.random_state).permutation(len(X))
+        held_out, rest = np.split(order, [max(len(X) // 5, 1)])
+        estimator.fit(take_rows(X, np.sort(rest)))
+        scores = _row_scores(*estimator._tail_probabilities(take_rows(X, held_out))[1:])
+        # A new row falls below the k-th least of n scores with chance k / (n + 1). Where even the
+        # least is too common, the model's own tail probabilities carry on from it.
+        offset = np.quantile(scores, self.contamination, method="weibull")
+        offset += min(0, np.log(self.contamination * (len(scores) + 1)))
+        self.estimator_, self.offset_ = estimator, float(offset)
+        return self
+
+    @documented
+    def explain(self, X: Any) -> Any:
+        """Return each cell's two-sided tail probability, given its parents.
+
+        A fault shows in the node where it arose, and not in those that it disturbed downstream,
+        which still follow from their parents. For a category, this is the total probability of
+        the categories that are no likelier. A missing parent is drawn given the rest of its row.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array or frame of shape (n_samples, n_features)
+            A frame if X is one. Missing cells have NaN.
+        """
+        check_is_fitted(self)
+        X, tails, gaps = self.estimator_._tail_probabilities(X)
+        return like(X, np.where(gaps, np.nan, tails), list(self.estimator_.dag_))
+
+    @documented
+    def score_samples(self, X: Any) -> NDArray:
+        """Return the log of each row's tail probability. Lower is more abnormal.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        check_is_fitted(self)
+        return _row_scores(*self.estimator_._tail_probabilities(X)[1:])
+
+    @documented
+    def decision_function(self, X: Any) -> NDArray:
+        """Return `score_samples` less `offset_`, which is negative for an outlier.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self.score_samples(X) - self.offset_
+
+    @documented
+    def predict(self, X: Any) -> NDArray:
+        """Return -1 for an outlier and 1 for a normal row.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    @available_if(lambda _: False)
+    def fit_predict(self, X: Any, y: Any = None) -> NDArray:
+        """Not available: the threshold holds for new rows, not for those that were fitted."""
+        raise NotImplementedError
+
+
+def _row_scores(tails: NDArray, gaps: NDArray) -> NDArray:
+    """Return log(1 - (1 - p)^m) for the least p of a row's m known cells: Sidak's correction."""
+    least = np.where(gaps, 1, tails.astype(np.float64)).min(axis=1).clip(min=1e-300)
+    return np.log(-np.expm1(xlog1py((~gaps).sum(axis=1).clip(min=1), -least)))

@@ -1,0 +1,134 @@
+"""Condition a nodewise flow on any cells of each row: for gaps, imputation and evidence.
+
+An unknown node with no known descendant integrates to one, and is simply drawn from its parents.
+The other unknown nodes of a row fall into *puzzles*, which share no child and so are independent.
+Puzzles of like size are solved together by sequential Monte Carlo.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn._puzzles import Puzzles
+from sklearn_grf.nn._tempering import temper
+from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+
+# Puzzles are solved in batches of about this many terms times particles.
+_BATCH = 2**19
+
+
+class Conditioned(NamedTuple):
+    """The answer for each row.
+
+    Attributes
+    ----------
+    terms : Tensor of shape (n_rows, n_nodes)
+        Each puzzle's log-evidence, shared equally among its known nodes; NaN for other cells.
+    draws : Tensor of shape (n_rows, n_draws, n_nodes)
+    effective_size : Tensor of shape (n_rows,)
+        About how many independent draws the particles of the row's hardest puzzle are worth.
+    """
+
+    terms: Tensor
+    draws: Tensor
+    effective_size: Tensor
+
+
+@torch.no_grad()
+def condition(
+    flow: NodewiseFlow,
+    x: Tensor,
+    n_particles: int,
+    noise: Noise,
+    *,
+    n_draws: int = 0,
+    n_moves: int = 3,
+    do: Interventions | None = None,
+) -> Conditioned:
+    """Integrate over the NaN cells of x, and draw them given the others.
+
+    Parameters
+    ----------
+    flow : NodewiseFlow
+        A flow without a context.
+    x : Tensor of shape (n_rows, n_nodes)
+    n_particles : int
+        The least number of particles in a puzzle; a large one gets more.
+    noise : Noise
+    n_draws : int, default=0
+        At most `n_particles`.
+    n_moves : int, default=3
+        The number of Metropolis steps after each resampling.
+    do : dict, optional
+        Interventions on unknown nodes.
+    """
+    terms, effective_size = torch.full_like(x, torch.nan), x.new_full((len(x),), torch.inf)
+    draws = x[:, None].repeat(1, n_draws, 1)
+    gaps = x.isnan().cpu().numpy()
+    unknown = informed_gaps(flow.structure, gaps)
+    puzzle_of = _label_puzzles(flow.structure, gaps, unknown)
+    rows, nodes = np.nonzero(puzzle_of >= 0)
+    order = np.argsort(puzzle_of[rows, nodes], kind="stable")
+    rows, nodes = rows[order], nodes[order]
+    labels = puzzle_of[rows, nodes]
+    widths = 2 ** np.ceil(np.log2(np.bincount(labels, unknown[rows, nodes]).clip(1)))[labels]
+    depth = _depths(flow.structure, unknown)
+
+    for width in np.unique(widths).astype(int).tolist():
+        size = max(n_particles, min(12 * width, 2048))
+        members = np.flatnonzero(widths == width)
+        starts = np.flatnonzero(np.diff(labels[members], prepend=-1))
+        cuts = starts[1:][np.diff(starts * max(size, 64) // _BATCH) > 0]
+        for batch in np.split(members, cuts):
+            puzzles = Puzzles(flow, x, depth, rows[batch], nodes[batch], labels[batch], width, do)
+            own_noise = noise[puzzles.row].fork(puzzles.first_node)
+            solved = temper(puzzles, size, n_moves, own_noise, n_draws)
+            puzzles.write(solved.log_evidence, solved.positions, terms, draws)
+            effective_size.scatter_reduce_(0, puzzles.row, solved.effective_size, "amin")
+
+    if n_draws and (do or (gaps & ~unknown).any()):
+        known = draws.view(-1, x.shape[1])
+        uniform, gaussian = noise.uniform(*draws.shape, like=x), noise.normal(*draws.shape, like=x)
+        drawn = flow.draw(uniform.view_as(known), gaussian.view_as(known), do=do, known=known)
+        draws = drawn.reshape(draws.shape)
+    return Conditioned(terms, draws, effective_size)
+
+
+def informed_gaps(structure: Structure, gaps: NDArray) -> NDArray:
+    """Return the gaps that have a known descendant."""
+    informative = np.asfortranarray(~gaps)
+    for generation in reversed(structure.generations):
+        for node in generation:
+            if children := structure.children[node]:
+                informative[:, node] |= informative[:, children].any(axis=1)
+    return gaps & informative
+
+
+def _label_puzzles(structure: Structure, gaps: NDArray, unknown: NDArray) -> NDArray:
+    """Number the puzzles. Each has unknown cells and their known children; other cells get -1."""
+    n_nodes = structure.n_nodes
+    edges = [(parent, node) for node, own in enumerate(structure.parents) for parent in own]
+    parents, children = np.array(edges, dtype=int).reshape(-1, 2).T
+    rows, edge = np.nonzero(unknown[:, parents] & (unknown | ~gaps)[:, children])
+    links = np.stack([rows * n_nodes + parents[edge], rows * n_nodes + children[edge]])
+    cells, ends = np.unique(links, return_inverse=True)
+    graph = coo_array((np.ones(len(rows)), ends.reshape(2, -1)), shape=(len(cells),) * 2)
+    labels = np.full(gaps.size, -1)
+    labels[cells] = connected_components(graph, directed=False)[1]
+    return labels.reshape(gaps.shape)
+
+
+def _depths(structure: Structure, unknown: NDArray) -> NDArray:
+    """Return the length of the longest chain of unknown cells that ends in each cell."""
+    depth = np.asfortranarray(unknown, dtype=np.int32)
+    for generation in structure.generations[1:]:
+        for node in generation:
+            depth[:, node] *= 1 + depth[:, structure.parents[node]].max(axis=1)
+    return depth

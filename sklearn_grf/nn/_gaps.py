@@ -1,0 +1,50 @@
+"""Training rows with gaps, completed so that maximum likelihood integrates over the gaps."""
+
+import torch
+from torch import Tensor
+
+from sklearn_grf.nn._conditioning import informed_gaps
+from sklearn_grf.nn._density import NodewiseDensity
+from sklearn_grf.nn._noise import Noise
+
+
+class Gaps:
+    """Stochastic EM's view of rows with NaN cells.
+
+    A gap with no known descendant drops out of the likelihood exactly, so its weight is 0. The
+    others are drawn given the rest of their row, under better and better models.
+    """
+
+    def __init__(self, x: Tensor, density: NodewiseDensity):
+        self.x, self.missing = x, x.isnan()
+        self.structure = density.flow.structure
+        informed = informed_gaps(self.structure, self.missing.cpu().numpy())
+        self.informed = torch.as_tensor(informed, device=x.device)
+        self.weight = (~self.missing | self.informed).to(x.dtype)
+
+    def start(self, density: NodewiseDensity, noise: Noise, seed: int) -> None:
+        """Fit the trend to whole families, then improve it by EM on a few rows."""
+        # Until there is a model, a gap borrows its value from another row of its column.
+        counts = (~self.missing).sum(0)
+        picks = (noise.uniform(*self.x.shape, like=self.x) * counts).long().minimum(counts - 1)
+        borrowed = self.x.sort(0).values.gather(0, picks)
+        weight = (~self.missing).to(self.x.dtype)
+        for node, parents in enumerate(self.structure.parents):
+            whole = weight[:, node] * ~self.missing[:, list(parents)].any(1)
+            if whole.sum() >= 20 + 3 * len(parents):
+                weight[:, node] = whole
+        density.flow.initialize(self.x.where(~self.missing, borrowed), weight=weight)
+        density.flow.set_share(0.0)
+
+        if self.informed.any():
+            rows = slice(None, None, len(self.x) // 1500 + 1)
+            for number in range(4):
+                filled = density.eval().filled(self.x[rows], seed + number)
+                density.flow.initialize(filled, weight=self.weight[rows])
+
+    @torch.no_grad()
+    def completed(self, density: NodewiseDensity, seed: int) -> dict[str, Tensor]:
+        """Return the training data under the present model."""
+        chunks = self.x.split(max(1, 2**20 // self.x.shape[1]))
+        filled = [density.eval().filled(chunk, seed) for chunk in chunks]
+        return {"x": torch.cat(filled), "weight": self.weight}

@@ -1,0 +1,117 @@
+"""Choose which skewed columns to take logarithms of, in the light of their parents and children.
+
+A column is warped where that leaves its noise most nearly additive, as in a Box-Cox regression.
+It is left as it is where a child is linear in it as given.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from sklearn_grf.table._columns import Number
+from sklearn_grf.table._warp import Warp
+
+_MAX_ROWS = 2000
+_MAX_PARENTS = 30
+
+
+def straighten(
+    numbers: NDArray, columns: Sequence[Number | None], parents: Sequence[Sequence[int]]
+) -> list[Number | None]:
+    """Return the columns with their chosen warps. A categorical column is None."""
+    options = [_options(column, x) for column, x in zip(columns, numbers.T, strict=True)]
+    skewed = np.array([len(own) > 1 for own in options])
+    if not skewed.any():
+        return list(columns)
+    rng = np.random.default_rng(0)
+    sample = numbers[rng.permutation(len(numbers))[:_MAX_ROWS]].astype(np.float64)
+    smooth = np.zeros(sample.shape, dtype=bool)
+    plain, tame = np.full_like(sample, np.nan), np.full_like(sample, np.nan)
+    for j, column in enumerate(columns):
+        if column is not None:
+            smooth[:, j] = column.is_smooth(sample[:, j])
+            sample[:, j] += column.ties.step * rng.uniform(-0.5, 0.5, len(sample))
+            plain[:, j], tame[:, j] = options[j][0](sample[:, j]), options[j][-1](sample[:, j])
+    usable = np.abs(tame) < 6
+
+    choice, needed_plain = np.zeros(len(columns), dtype=int), np.zeros(len(columns), dtype=bool)
+    for node, own in enumerate(parents):
+        inputs = [parent for parent in own if columns[parent]][-_MAX_PARENTS:]
+        rows = usable[:, node] & smooth[:, node]
+        if rows.sum() < 10 or not skewed[[node, *inputs]].any():
+            continue
+        complete = rows & usable[:, inputs].all(axis=1)
+        rows, inputs = (complete, inputs) if complete.sum() > 10 + 4 * len(inputs) else (rows, [])
+        x, as_given, tamed = sample[rows, node], plain[rows][:, inputs], tame[rows][:, inputs]
+        design = np.column_stack([as_given, tamed, _sigmoids(tamed, rng)])
+        costs = _costs(x, options[node], design)
+        margin = 0.01 + 2 / len(x)
+        costs[1:] += margin
+        choice[node] = costs.argmin()
+        linear, crooked = (_costs(x, options[node][:1], each)[0] for each in (as_given, tamed))
+        if linear < min(costs.min() + margin, crooked - margin):
+            needed_plain[[node, *inputs]] = True
+    choice[needed_plain] = 0
+    return [c and c.with_warp(own[i]) for c, own, i in zip(columns, options, choice, strict=True)]
+
+
+def _options(column: Number | None, x: NDArray) -> list[Warp]:
+    """Return the column's own warp, then logarithms, ending with the most Gaussian one."""
+    if column is None:
+        return []
+    x = x[~np.isnan(x)].astype(np.float64)
+    if not column.is_plain or len(np.unique(x[:5000])) < 12:
+        return [column.warp]
+    bulk = x[column.is_smooth(x)]
+    warps = _logarithms(bulk, float(x.min()), float(x.max()), column.ties.step)
+    return [column.warp, *(warp.standardized(x[:: len(x) // 5000 + 1]) for warp in warps)]
+
+
+def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[Warp]:
+    if len(x) < 20:
+        return []
+    bulk = np.quantile(x, np.linspace(0.005, 0.995, min(len(x), 400))[1:-1])
+    if bulk[0] == bulk[-1]:
+        return []
+    mirrored = bulk.mean() < np.median(bulk)
+    distance = high - bulk if mirrored else bulk - low
+    unit = np.median(distance) or distance.mean()
+    distance = distance / unit
+    shifts = np.maximum(np.geomspace(1e-3, 10, 25), resolution / unit)
+    logs = np.log(distance + shifts[:, None])
+    gains = np.log(distance.std() / logs.std(axis=1)) - logs.mean(axis=1)
+    if gains.max() < 0.04 + 4 / len(x):
+        return []
+    best, reach = float(shifts[gains.argmax()] * unit), float(3 * distance.max() * unit)
+    tried = [max(best * factor, resolution) for factor in (0.1, 0.3, 3)]
+    # Zero is the pole of a quantity that is a product of effects.
+    tried += [-high if mirrored else low] * (high < 0 if mirrored else low > 0) + [best]
+    if mirrored:
+        return [Warp(upper=high + s, start=high - reach, stop=high + s / 2) for s in tried]
+    return [Warp(lower=low - s, start=low - s / 2, stop=low + reach) for s in tried]
+
+
+def _sigmoids(inputs: NDArray, rng: np.random.Generator) -> NDArray:
+    n_rows, n_inputs = inputs.shape
+    size = min(n_rows // 15, 20 * n_inputs, 50)
+    directions = rng.normal(size=(n_inputs, size)) * 2 / np.sqrt(max(n_inputs, 1))
+    projections = inputs @ directions
+    return expit(projections - projections[rng.integers(n_rows, size=size), np.arange(size)])
+
+
+def _costs(x: NDArray, warps: Sequence[Warp], design: NDArray) -> NDArray:
+    """Estimate the entropy of x, in its own units, if each warp of it were design plus noise.
+
+    The estimate is mostly free of any assumed shape of the noise, since the flow can learn one,
+    and a little Gaussian, since that shape is the easiest.
+    """
+    design = np.column_stack([np.ones(len(x)), design])
+    targets = np.column_stack([warp(x) for warp in warps])
+    coefficients, _, rank, _ = np.linalg.lstsq(design, targets)
+    residuals = np.sort(targets - design @ coefficients, axis=0) / np.sqrt(1 - rank / len(x))
+    lag = int(np.sqrt(len(x)))
+    spacings = (residuals[lag:] - residuals[:-lag]) * len(x) / lag
+    entropy = 0.8 * np.log(spacings + 1e-9).mean(axis=0) + 0.2 * np.log(residuals.std(axis=0) + 1e-9)
+    return entropy - [warp.log_slope(x).mean() for warp in warps]
