@@ -28,6 +28,7 @@ CHUNK_CELLS = 2**20
 class Chunk:
     """Some rows of a table: the user's numbers, their values, and the encoding's log-slope."""
 
+    rows: slice
     numbers: NDArray
     values: Tensor
     log_slope: NDArray
@@ -115,8 +116,12 @@ class GraphicalEstimator(BaseEstimator):
         """Bind the graph, describe the table, and train a new `module_`."""
         raise NotImplementedError
 
-    def _train_further(self, x: Tensor, y: Any, settings: Settings) -> None:
-        """Train `module_` further on standardised rows."""
+    def _build(self) -> Objective:
+        """Return an untrained module for the fitted graph and table."""
+        raise NotImplementedError
+
+    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
+        """Train `module_` further on rows, given as values and as the user's numbers."""
         raise NotImplementedError
 
     # Fitting
@@ -156,9 +161,9 @@ class GraphicalEstimator(BaseEstimator):
         return self._training_values(numbers)
 
     def _resume(self, X: Any, y: Any, settings: Settings) -> None:
-        x = self._training_values(self._table.layout.read(self._checked(X)))
+        numbers = self._table.layout.read(self._checked(X))
         self.module_: Objective = copy.deepcopy(self.module_).to(settings.device)
-        self._train_further(x, y, settings)
+        self._train_further(self._training_values(numbers), numbers, y, settings)
 
     def _run(self, module: Objective, data: dict[str, Tensor], settings: Settings) -> None:
         """Train a module, and add the epochs to the history."""
@@ -236,20 +241,19 @@ class GraphicalEstimator(BaseEstimator):
             self._check_gaps(numbers)
             values, log_slope = self._table.encode(numbers)
             values = values if double else values.astype(numbers.dtype, copy=False)
-            yield Chunk(numbers, torch.from_numpy(values).to(self._device()), log_slope)
+            yield Chunk(rows, numbers, torch.from_numpy(values).to(self._device()), log_slope)
 
     def _evaluate(
         self, X: Any, function: Callable[[Any, Chunk], NDArray], repeats: int = 1
     ) -> NDArray:
         """Join ``function(module, chunk)`` over the rows of a checked table, in their precision."""
-        result, done = np.empty(0), 0
+        result = np.empty(0)
         for chunk in self._chunks(X, repeats):
             with torch.no_grad():
                 part = function(self._module(chunk.values.dtype), chunk)
-            if not done:
+            if not chunk.rows.start:
                 result = np.empty((len(X), *part.shape[1:]), chunk.numbers.dtype)
-            result[done : done + len(part)] = part
-            done += len(part)
+            result[chunk.rows] = part
         return result
 
 

@@ -26,8 +26,7 @@ from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.table import Layout, column_labels, layout_of, like, overwrite, row_index
 from sklearn_grf.training import Settings
 
-# The closed-form start reads at most this many rows, and an imputed mean this many draws.
-_START_ROWS = 50_000
+# An imputed mean is that of this many draws.
 _MEAN_DRAWS = 128
 
 
@@ -302,11 +301,10 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
 
     def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
         x, settings = self._describe(layout, numbers, self.column_types), self._settings()
-        noise = FreshNoise(self._seed, x.device)
         module, data = self._build().to(x.device), {"x": x}
         if isinstance(module, NodewiseDensity) and x.isnan().any():
             module, data = self._complete_rows(module, Gaps(x, module), settings)
-        module.initialize(**{name: _thinned(rows) for name, rows in data.items()}, noise=noise)
+        module.initialize(**data)
         self._run(module, data, settings)
         self.module_ = module
         if isinstance(module, NodewiseDensity):
@@ -319,21 +317,17 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         gaps.start(pilot, FreshNoise(self._seed, gaps.x.device), self._seed)
         data = gaps.completed(pilot, self._seed)
         if gaps.informed.any():
-            pilot.initialize(**{name: _thinned(rows) for name, rows in data.items()})
+            pilot.initialize(**data)
             self._run_quietly(pilot, data, replace(settings, patience=3))
             data = gaps.completed(pilot, self._seed + 1)
         return self._build().to(gaps.x.device), data
 
-    def _train_further(self, x: Tensor, y: Any, settings: Settings) -> None:
+    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
         module, data = self.module_, {"x": x}
         if isinstance(module, NodewiseDensity) and x.isnan().any():
             data = Gaps(x, module).completed(module, self._seed)
         module.resume()
         self._run(module, data, settings)
-
-
-def _thinned(rows: Tensor) -> Tensor:
-    return rows[:: (len(rows) - 1) // _START_ROWS + 1]
 
 
 def _warn_of_exact_functions(flow: NodewiseFlow, labels: list) -> None:

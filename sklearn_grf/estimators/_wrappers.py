@@ -171,6 +171,9 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
     (array([-1]), ['x0'])
     """
 
+    #: scikit-learn's mark of a detector whose threshold is meant for new rows.
+    novelty = True
+
     def __init__(
         self,
         estimator: GraphicalFlowDensity | None = None,

@@ -64,3 +64,23 @@ def confounded_children(
         for child in sorted(children, key=natural_key)
         if ("->", child) in paths
     }
+
+
+def collapsible_latents(dag: nx.DiGraph, latent: list) -> list:
+    """Return the latents that a VAE is most likely to leave unused.
+
+    They are those with no observed child, and roots that share a child with another root.
+
+    Examples
+    --------
+    >>> collapsible_latents(nx.DiGraph([("a", "b"), ("b", "x")]), ["a", "b"])
+    ['a']
+    """
+    hidden = set(latent)
+    roots = {node for node in latent if not dag.pred[node]}
+    shared = {node for node in dag if len(roots.intersection(dag.pred[node])) > 1}
+    return [
+        node
+        for node in latent
+        if hidden.issuperset(dag.succ[node]) or (node in roots and shared & set(dag.succ[node]))
+    ]

@@ -82,7 +82,7 @@ def condition(
     depth = _depths(flow.structure, unknown)
 
     for width in np.unique(widths).astype(int).tolist():
-        size = max(n_particles, min(12 * width, 2048))
+        size = max(n_particles, min(n_particles * width // 8, 2048))
         members = np.flatnonzero(widths == width)
         starts = np.flatnonzero(np.diff(labels[members], prepend=-1))
         cuts = starts[1:][np.diff(starts * max(size, 64) // _BATCH) > 0]

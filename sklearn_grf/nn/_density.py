@@ -1,15 +1,15 @@
 """A flow as a density on values that may be tied, bounded or missing."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from sklearn_grf.nn._axes import Axes
 from sklearn_grf.nn._conditioning import condition
-from sklearn_grf.nn._noise import KeyedNoise, Noise
-from sklearn_grf.nn._objective import Objective
+from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
+from sklearn_grf.nn._objective import Objective, merit
 from sklearn_grf.nn.flows import Flow, NodewiseFlow
 
 #: How many particles integrate over a row's missing cells.
@@ -30,9 +30,9 @@ class DequantizedDensity(Objective):
     def forward(self, x: Tensor) -> Tensor:
         return -self._log_prob(x, self.noise).sum(1, keepdim=True)
 
-    def initialize(self, x: Tensor, noise: Noise) -> None:
+    def initialize(self, x: Tensor) -> None:
         """Set the flow's start from the training rows."""
-        self.flow.initialize(self._spread(x, noise)[0])
+        self.flow.initialize(self._spread(thinned(x), FreshNoise(0, x.device))[0])
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
         self.flow.finalize()
@@ -85,13 +85,13 @@ class NodewiseDensity(Objective):
         self.flow, self.recipe = flow, flow.recipe
         self.incumbent: Tensor | None = None
 
-    def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
-        loss = -self.flow.log_prob(x)
+    def forward(self, x: Tensor, weight: Tensor | None = None, context: Tensor | None = None) -> Tensor:
+        loss = -self.flow.log_prob(x, context)
         return loss if weight is None else loss * weight
 
-    def initialize(self, x: Tensor, weight: Tensor | None = None, noise: Any = None) -> None:
-        """Fit the closed-form start to the training rows."""
-        self.flow.initialize(x, weight=weight)
+    def initialize(self, **data: Tensor) -> None:
+        """Fit the closed-form start to the training data, or to an even part of a large table."""
+        self.flow.initialize(**{name: thinned(rows) for name, rows in data.items()})
         self.flow.set_share(1.0)
 
     def resume(self) -> None:
@@ -109,10 +109,8 @@ class NodewiseDensity(Objective):
             merits = [torch.zeros_like(base[0])]
             for share in (0.0, 0.5, 0.75, 1.0):
                 self.flow.set_share(share)
-                gain = base - held_out_losses()
-                doubt = DOUBT * gain.std(0, correction=0) / len(gain) ** 0.5 + PRICE / len(gain)
                 shares.append(torch.full_like(shares[0], share))
-                merits.append((gain.mean(0) - doubt).nan_to_num(-torch.inf))
+                merits.append(merit(base - held_out_losses()))
             self.flow.set_share(torch.stack(shares).gather(0, torch.stack(merits).argmax(0)[None])[0])
         # All that a network could learn about an exact function is its rounding errors.
         has_cells = self.flow.axes.bounds.new_tensor([a.has_cells for a in self.flow.axes.axes])
@@ -151,4 +149,7 @@ class NodewiseDensity(Objective):
         """Draw rows."""
         return self.flow.sample(n_rows, noise)
 
-DOUBT=0.5; PRICE=1.0
+
+def thinned(rows: Tensor, limit: int = 50_000) -> Tensor:
+    """Return at most `limit` rows, evenly spaced."""
+    return rows[:: (len(rows) - 1) // limit + 1]

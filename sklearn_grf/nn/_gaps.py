@@ -24,16 +24,12 @@ class Gaps:
 
     def start(self, density: NodewiseDensity, noise: Noise, seed: int) -> None:
         """Fit the trend to whole families, then improve it by EM on a few rows."""
-        # Until there is a model, a gap borrows its value from another row of its column.
-        counts = (~self.missing).sum(0)
-        picks = (noise.uniform(*self.x.shape, like=self.x) * counts).long().minimum(counts - 1)
-        borrowed = self.x.sort(0).values.gather(0, picks)
         weight = (~self.missing).to(self.x.dtype)
         for node, parents in enumerate(self.structure.parents):
             whole = weight[:, node] * ~self.missing[:, list(parents)].any(1)
             if whole.sum() >= 20 + 3 * len(parents):
                 weight[:, node] = whole
-        density.flow.initialize(self.x.where(~self.missing, borrowed), weight=weight)
+        density.flow.initialize(borrow(self.x, noise), weight=weight)
         density.flow.set_share(0.0)
 
         if self.informed.any():
@@ -48,3 +44,13 @@ class Gaps:
         chunks = self.x.split(max(1, 2**20 // self.x.shape[1]))
         filled = [density.eval().filled(chunk, seed) for chunk in chunks]
         return {"x": torch.cat(filled), "weight": self.weight}
+
+
+def borrow(x: Tensor, noise: Noise) -> Tensor:
+    """Fill each gap from another row of its column, which serves until there is a model."""
+    missing = x.isnan()
+    if not missing.any():
+        return x
+    counts = (~missing).sum(0)
+    picks = (noise.uniform(*x.shape, like=x) * counts).long().minimum(counts - 1)
+    return x.where(~missing, x.sort(0).values.gather(0, picks))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 from sklearn_grf.nn._noise import FreshNoise, Noise
@@ -40,3 +41,9 @@ class Objective(nn.Module):
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
         """Finish training, given a way to measure the model on held-out rows, if there are any."""
+
+
+def merit(gains: Tensor) -> Tensor:
+    """Return each term's mean gain on held-out rows, less what luck would often give."""
+    doubt = 0.5 * gains.std(0, correction=0) / len(gains) ** 0.5 + 1.5 / len(gains)
+    return (gains.mean(0) - doubt).nan_to_num(-torch.inf)

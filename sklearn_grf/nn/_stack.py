@@ -179,7 +179,7 @@ class Stack(nn.Module):
         return curve + 2 * (self.share.flatten() > 0)
 
     @torch.no_grad()
-    def initialize(self, inputs: Tensor, weight: Tensor, axes: Axes, generator: Generator) -> None:
+    def initialize(self, inputs: Tensor, weight: Tensor, axes: Axes, generator: Generator, line_copies: int | None) -> None:
         """Fit the start to inputs of shape (n_inputs + 1, n_rows), a few nodes at a time."""
         n_features, n_rows = self.sources.shape[1], inputs.shape[1]
         step = max(1, 2**19 // (n_rows * (n_features + self.offsets.shape[1] + 1)))
@@ -194,7 +194,7 @@ class Stack(nn.Module):
             if self.is_categorical:
                 self._count_categories(index, value, counts)
             else:
-                self._regress(index, features, value, counts, axes, generator)
+                self._regress(index, features, value, counts, axes, generator, line_copies)
 
     def _count_categories(self, index: slice, code: Tensor, weight: Tensor) -> None:
         counts = weight.new_full((len(code), self.start.shape[1] + 1), 0.5)
@@ -209,6 +209,7 @@ class Stack(nn.Module):
         weight: Tensor,
         axes: Axes,
         generator: Generator,
+        line_copies: int | None,
     ) -> None:
         resolution = target.new_zeros(())
         if self.has_cells:
@@ -217,7 +218,7 @@ class Stack(nn.Module):
             target = (lower + upper) / 2
             resolution = (upper - lower).median(1, keepdim=True).values.clamp(max=1) / 4
         clipped = features.clamp(*self.limits[index].double().chunk(2, 2))
-        trend = fit_trend(features, clipped, target, weight, generator)
+        trend = fit_trend(features, clipped, target, weight, generator, line_copies)
         fade = ~trend.is_polynomial & (target.shape[1] >= _FADE_ROWS)
         varies = target.amax(1, keepdim=True) > target.amin(1, keepdim=True)
         self.intercept[index], self.slopes[index] = trend.intercept, trend.slopes

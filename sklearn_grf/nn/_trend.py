@@ -13,6 +13,7 @@ from sklearn_grf.nn._conditionals import log_escape
 
 #: The least residual scale, in standardised units: a hundred times float32's rounding.
 MIN_SCALE = 1e-5
+ESC=1.0
 
 
 class Curve(NamedTuple):
@@ -51,7 +52,7 @@ def curve_size(n_features: int) -> int:
 
 
 def fit_trend(
-    features: Tensor, clipped: Tensor, target: Tensor, weight: Tensor, generator: Generator
+    features: Tensor, clipped: Tensor, target: Tensor, weight: Tensor, generator: Generator, line_copies: int | None
 ) -> Trend:
     """Regress each node on its features.
 
@@ -63,6 +64,8 @@ def fit_trend(
         The node's standardised values, and how much each counts, at most 1.
     generator : torch.Generator
         Draws the basis.
+    line_copies : int or None
+        If given, no curve is fitted, and each row is taken to appear this many times.
     """
     ones = torch.ones_like(target)[:, None]
     design = torch.cat([ones, features], 1)
@@ -70,13 +73,13 @@ def fit_trend(
     trust = weight * _discount(design.abs().amax(1), 6)
     robust = _discount(target, 6)
     for _ in range(4 if features.shape[1] <= 64 else 2):
-        line = _regress(design, target, trust * robust, [features.shape[1]])
+        line = _regress(design, target, trust * robust, [features.shape[1]], line_copies or 1)
         robust = _discount(line.left_out, 3.5 * _spread(line.left_out, weight))
-    scale, escape, best = _fit_noise(line.left_out, weight)
+    scale, escape, best = _fit_noise(line.left_out, weight, 0.05)
     line_scale, is_polynomial = scale, torch.ones_like(scale, dtype=torch.bool)
 
     curve = _random_curve(clipped, generator)
-    if size := curve.coefficients.shape[2] // 3:
+    if not line_copies and (size := curve.coefficients.shape[2] // 3):
         remainder = target - (line.coefficients @ design)[:, 0]
         basis, count = curve.basis(clipped), weight.sum(1, keepdim=True)
         # A quadratic must beat the line, and the whole basis must beat whichever won.
@@ -84,7 +87,7 @@ def fit_trend(
             for _ in range(2):
                 bent = _regress(basis[:, : 1 + sum(blocks)], remainder, trust * robust, blocks)
                 robust = _discount(bent.left_out, 3.5 * _spread(bent.left_out, weight))
-            *noise, likelihood = _fit_noise(bent.left_out, weight)
+            *noise, likelihood = _fit_noise(bent.left_out, weight, ESC)
             better = likelihood > best + 3 + margin * count
             best = torch.where(better, likelihood, best)
             scale, escape = torch.where(better, torch.stack(noise), torch.stack([scale, escape]))
@@ -100,7 +103,7 @@ class _Regression(NamedTuple):
     left_out: Tensor  # each row's error when the row itself is left out
 
 
-def _regress(design: Tensor, target: Tensor, weight: Tensor, blocks: list[int]) -> _Regression:
+def _regress(design: Tensor, target: Tensor, weight: Tensor, blocks: list[int], copies: int = 1) -> _Regression:
     """Fit a ridge regression whose penalties, one per block of features, maximise the evidence.
 
     The first feature is a free intercept. The penalties follow MacKay's fixed-point update.
@@ -124,7 +127,7 @@ def _regress(design: Tensor, target: Tensor, weight: Tensor, blocks: list[int]) 
     coefficients = solution[:, None]
     leverage = ((inverse @ design) * weighted).sum(1)
     error = target - (coefficients @ design)[:, 0]
-    return _Regression(coefficients, error / (1 - leverage).clamp(min=1e-3))
+    return _Regression(coefficients, error / (1 - copies * leverage).clamp(min=1e-3 if copies == 1 else 0.3))
 
 
 def _discount(x: Tensor, limit: Tensor | float) -> Tensor:
@@ -140,7 +143,7 @@ def _spread(residual: Tensor, weight: Tensor) -> Tensor:
     return (size.gather(1, index) / 1.645).clamp(min=MIN_SCALE)
 
 
-def _fit_noise(residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _fit_noise(residual: Tensor, weight: Tensor, prior_count: float) -> tuple[Tensor, Tensor, Tensor]:
     """Fit a Gaussian and the escape's share by EM; return scale, share and log-likelihood."""
     count = weight.sum(1, keepdim=True)
     scale, escape = _spread(residual, weight), (1 / (count + 100))
@@ -153,7 +156,7 @@ def _fit_noise(residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor
         kept = inlier.sum(1, keepdim=True)
         variance = (inlier * residual.square()).sum(1, keepdim=True) / (kept + 1e-12)
         scale = variance.sqrt().clamp(min=MIN_SCALE)
-        escape = (count - kept + 0.05) / (count + 1)
+        escape = (count - kept + prior_count) / (count + 1)
     return scale, escape, (weight * likelihood).sum(1, keepdim=True)
 
 

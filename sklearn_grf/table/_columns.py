@@ -13,7 +13,7 @@ from sklearn_grf.table._warp import Warp, warp_onto
 
 Interval = tuple[float, float]
 
-_LINE = (-np.inf, np.inf)
+LINE = (-np.inf, np.inf)
 
 # How far a cell that ends the axis is widened, so that it takes in the whole tail beyond.
 _REACH = 8.0
@@ -59,7 +59,7 @@ class Number:
             _bound(x, ties, crowded[0], support[0]),
             -_bound(-x[::-1], ties, crowded[1], -support[1]),
         )
-        is_open = support != _LINE and support[0] < x[0] and x[-1] < support[1]
+        is_open = support != LINE and support[0] < x[0] and x[-1] < support[1]
         warp = warp_onto(*support, x) if is_open else Warp()
         usual = (0.0 if x[0] >= 0 else -np.inf, 0.0 if x[-1] <= 0 else np.inf)
         if ties.kind in ("discrete", "constant"):
@@ -75,12 +75,12 @@ class Number:
     @property
     def type(self) -> str | Interval:
         """The declared support, or else the kind of ties."""
-        return self.declared if support_of(self.declared) != _LINE else self.ties.kind
+        return self.declared if support_of(self.declared) != LINE else self.ties.kind
 
     @property
     def is_plain(self) -> bool:
         """Whether a shift and a scale are all that encoding takes."""
-        return self.warp.is_linear and support_of(self.declared) == _LINE
+        return self.warp.is_linear and support_of(self.declared) == LINE
 
     def is_smooth(self, x: NDArray) -> NDArray:
         """Return where a value is not a point mass."""
@@ -108,12 +108,12 @@ class Number:
     def decode(self, value: NDArray, *, snap: bool, usual: bool) -> NDArray:
         """Invert `encode`, on request onto the grid and into the usual range."""
         x = self.warp.inverse(value)
-        if usual and self.usual != _LINE:
+        if usual and self.usual != LINE:
             inside = np.clip(x, *self.usual)
             x = np.clip(2 * inside - x, *self.usual) if self.ties.step == 0 else inside
         x = self.ties.snap(x, always=snap)
         limits = self.bounds if snap else support_of(self.declared)
-        if limits != _LINE:
+        if limits != LINE:
             x = np.clip(x, *limits)
         return np.maximum(x, np.finfo(np.float32).tiny) if self.declared == "positive" else x
 
@@ -135,7 +135,7 @@ class Number:
         in_cell = ~np.isnan(anchors[outer])
         borders = positions[np.clip(outer + np.array([-1, 0]), 0, len(edges) - 1)]
         floor, ceiling = np.where(in_cell, borders, ends + offsets[outer])
-        core = np.where(self.censored, [floor + _REACH - 0.5, ceiling - _REACH + 0.5], _LINE)
+        core = np.where(self.censored, [floor + _REACH - 0.5, ceiling - _REACH + 0.5], LINE)
 
         near = np.flatnonzero(np.abs(edges) < CELL_RANGE / 2)
         if len(near) < 2:
@@ -155,7 +155,7 @@ def support_of(declared: Any) -> Interval:
     """Return the interval that a declared type confines values (or their size) to."""
     if isinstance(declared, tuple):
         return declared
-    return (0.0, np.inf) if declared in ("positive", "symmetric") else _LINE
+    return (0.0, np.inf) if declared in ("positive", "symmetric") else LINE
 
 
 def _is_crowded(ordered: NDArray) -> bool:

@@ -137,6 +137,18 @@ class Layout:
             )
         return matrix
 
+    def of_numbers(self, labels: list) -> "Layout":
+        """Return the form of a table of this library with other, numeric, columns."""
+        dtype = "float64" if self.library in ("numpy", "pandas") else "Float64"
+        labels = labels if self.library in ("numpy", "pandas") else list(map(str, labels))
+        return Layout(self.library, labels, *([each] * len(labels) for each in (dtype, None, None)))
+
+    def with_binary_columns(self, numbers: NDArray) -> "Layout":
+        """Make each numeric column that holds only zeros and ones categorical."""
+        binary = ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all(axis=0)
+        pairs = zip(self.categories, binary, strict=True)
+        return replace(self, categories=[own or ([0, 1] if two else None) for own, two in pairs])
+
     def extended(self, X: Any) -> "Layout":
         """Add the categories that only X has, after the known ones, which keep their codes."""
         categories, declared = list(self.categories), list(self.declared)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from scipy.stats import mode
 
 from sklearn_grf.nn._axes import Axis
-from sklearn_grf.table._columns import Interval, Number, support_of
+from sklearn_grf.table._columns import LINE, Interval, Number, support_of
 from sklearn_grf.table._frames import Layout
 from sklearn_grf.table._straighten import straighten
-from sklearn_grf.table._warp import Warp
+from sklearn_grf.table._ties import Ties
+from sklearn_grf.table._warp import Warp, pure_warp
 
 TYPES = ("auto", "continuous", "discrete", "mixed", "constant", "categorical", "positive", "symmetric")  # fmt: skip
 
@@ -59,6 +60,27 @@ class Table:
             _check_support(x, types[label] if categories is None else "auto", label)
             columns.append(Number.fit(x, types[label]) if categories is None else None)
         return cls(layout, straighten(numbers, columns, parents))
+
+    @classmethod
+    def of_latents(cls, supports: dict[Hashable, Any], draws: NDArray | None = None) -> "Table":
+        """Describe continuous latents with these types, at the scale of `draws` or else at 1."""
+        columns: list[Number | None] = []
+        for j, (name, declared) in enumerate(supports.items()):
+            warp = pure_warp(*support_of(declared))
+            if draws is not None:
+                _check_support(draws[:, j], declared, name)
+                warp = warp.standardized(draws[:, j])
+            seen = tuple(warp.inverse(np.array([-4.0, 4.0])).tolist())
+            columns.append(Number(declared, Ties.none(), warp, LINE, LINE, seen, (False, False)))
+        return cls(Layout.outline(np.empty((0, len(columns))), list(supports)), columns)
+
+    def joined(self, other: "Table") -> "Table":
+        """Return the description of these columns followed by the other's."""
+        lists = {
+            name: getattr(self.layout, name) + getattr(other.layout, name)
+            for name in ("labels", "dtypes", "categories", "declared")
+        }
+        return Table(replace(self.layout, **lists), self.columns + other.columns)
 
     @property
     def types(self) -> dict[Hashable, str | Interval]:

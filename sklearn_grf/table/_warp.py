@@ -81,3 +81,11 @@ def warp_onto(lower: float, upper: float, x: NDArray) -> Warp:
     if upper < np.inf:
         stop = min(upper - 1e-12 * nearest, np.nextafter(upper, -np.inf))
     return Warp(lower, upper, float(start), float(stop))
+
+
+def pure_warp(lower: float, upper: float) -> Warp:
+    """Return the warp from an interval onto the line, with its tangents far out of the way."""
+    margin = 1e-13 * (upper - lower) if upper - lower < np.inf else 1e-34
+    start = max(lower + margin, np.nextafter(lower, np.inf)) if lower > -np.inf else -1e34
+    stop = min(upper - margin, np.nextafter(upper, -np.inf)) if upper < np.inf else 1e34
+    return Warp(lower, upper, float(start), float(stop))

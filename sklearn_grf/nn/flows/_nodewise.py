@@ -188,14 +188,22 @@ class NodewiseFlow(Flow):
                 yield some, stack.select(index, self.axes, curve, network=bool(kind % 2))
 
     def initialize(
-        self, x: Tensor, context: Tensor | None = None, weight: Tensor | None = None
+        self,
+        x: Tensor,
+        context: Tensor | None = None,
+        weight: Tensor | None = None,
+        line_copies: int | None = None,
     ) -> None:
-        """Fit each node's trend. `weight` says how much each cell counts, at most 1."""
+        """Fit each node's trend. `weight` says how much each cell counts, at most 1.
+
+        With `line_copies`, no curves are fitted, and that many rows count as one.
+        """
         inputs = self.stack_inputs(x, context)
         weight = torch.ones_like(x) if weight is None else weight
+        weight = weight / (line_copies or 1)
         generator = Generator().manual_seed(self.seed)
         for stack in self._stacks():
-            stack.initialize(inputs, weight.T, self.axes, generator)
+            stack.initialize(inputs, weight.T, self.axes, generator, line_copies)
         self._refresh()
 
     def gather(self, name: str) -> Tensor:

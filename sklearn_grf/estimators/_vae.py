@@ -1,0 +1,301 @@
+"""A variational autoencoder whose prior, decoder and posterior follow a Bayesian network."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+from torch import Generator, Tensor, nn
+
+from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, chunks, to_numpy
+from sklearn_grf.estimators._generative import GenerativeEstimator
+from sklearn_grf.estimators._latent import PosteriorMixin
+from sklearn_grf.estimators._parameters import check_choice, check_count, documented
+from sklearn_grf.estimators._query import Query
+from sklearn_grf.graph import collapsible_latents, confounded_children
+from sklearn_grf.nn._conditioning import condition
+from sklearn_grf.nn._density import N_PARTICLES, NodewiseDensity
+from sklearn_grf.nn._gaps import borrow
+from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
+from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
+from sklearn_grf.nn.latent._autoencoder import Autoencoder
+from sklearn_grf.nn.latent._bounds import BOUNDS
+from sklearn_grf.nn.latent._models import JointModel, make_model
+from sklearn_grf.nn.latent._start import start_autoencoder
+from sklearn_grf.table import Layout, Table, column_labels, find_label, layout_of, row_index
+from sklearn_grf.training import Settings
+
+#: The closed-form start costs the cube of the number of nodes.
+MAX_NODES = 3000
+
+_INACTIVE = 0.01
+_DECODE_DRAWS = 64
+
+
+@documented
+@dataclass(repr=False, eq=False, kw_only=True)
+class SIReNVAE(PosteriorMixin, GenerativeEstimator):
+    """A Bayesian network with hidden nodes, learnt from the graph and the observed columns.
+
+    A learnt latent is identified at best up to a monotone map, and one with a single child not
+    at all. It has a scale near 1, before any declared support is applied.
+
+    Parameters
+    ----------
+    $dag
+    $latent
+    n_components : int, default=2
+        The number of latents where ``dag=None``. They are fully connected, and are the only
+        parents of every column.
+    prior : {"nodewise", "normal", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
+        The flow of the latents, or "normal" for independent standard ones. Missing cells and
+        queries need "nodewise", with a built-in decoder.
+    posterior : {"nodewise", "normal", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
+        The flow on the inverted graph, or "normal" for the plain VAE's encoder.
+    decoder : {"mixture", "gaussian"} or torch.nn.Module, default="mixture"
+        Each column's distribution given its parents. With "gaussian" or a module, a column of
+        zeros and ones is Bernoulli. A module, which is copied, maps the latents to one logit or
+        standardised mean per column, optionally followed by one log-scale per column.
+    $column_types
+    objective : {"dreg", "iwae", "elbo"}, default="dreg"
+        The bound to train on. "dreg" is the importance-weighted bound, with a steadier gradient.
+    n_importance_samples : int, default=5
+        The number of draws per row in training.
+    n_score_samples : int, default=50
+        The number of draws per row in `score_samples`, whatever the objective.
+    warmup_epochs : int, default=0
+        The number of epochs over which the weight of the latents' divergence rises to 1, which
+        counters collapse where `prior` or `posterior` is not "nodewise".
+    warmup_nodes : "auto", "all" or list, default="auto"
+        The latents to warm up. "auto" takes those with no observed child, and roots that share
+        a child.
+    $training
+
+    Attributes
+    ----------
+    latent_names_ : list
+        The hidden nodes, in the order of the columns of `transform`.
+    inverse_dag_ : networkx.DiGraph
+        The graph along which the posterior factorises.
+    activity_ : ndarray of shape (n_latent,)
+        The share of each latent's variance that the columns explain, Var(E[z | x]) / Var(z).
+    inactive_latents_ : list
+        The latents that have collapsed: their activity is at most 0.01.
+    $fitted
+
+    Examples
+    --------
+    >>> from sklearn_grf import SIReNVAE
+    >>> from sklearn_grf.datasets import make_arithmetic_circuit2
+    >>> data = make_arithmetic_circuit2(100, random_state=0)
+    >>> X = data.frame[data.observed]
+    >>> vae = SIReNVAE(data.dag, max_epochs=3, random_state=0).fit(X)
+    >>> vae.latent_names_, vae.transform(X).shape
+    (['z0', 'z1', 'z2', 'z3', 'z4'], (100, 5))
+    """
+
+    latent: Any = None
+    n_components: int = 2
+    prior: str = "nodewise"
+    posterior: str = "nodewise"
+    decoder: Any = "mixture"
+    objective: str = "dreg"
+    n_importance_samples: int = 5
+    n_score_samples: int = 50
+    warmup_epochs: int = 0
+    warmup_nodes: Any = "auto"
+
+    _no_gaps = 'Missing cells need prior="nodewise" and a built-in decoder; else impute first.'
+
+    @documented
+    def score_samples(self, X: Any) -> NDArray:
+        """Estimate the log-density of each row, by importance sampling.
+
+        The estimate is a lower bound in expectation, and rises with `n_score_samples`. A row
+        with missing cells is integrated by sequential Monte Carlo instead.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        X = self._checked(X)
+        check_count("n_score_samples", self.n_score_samples)
+
+        def evidence(module: Autoencoder, chunk: Chunk) -> NDArray:
+            x, noise = chunk.values, KeyedNoise.of_rows(chunk.values, self._seed)
+            scores = module.evidence(x.nan_to_num(0), "iwae", int(self.n_score_samples), noise)
+            if (partial := x.isnan().any(1)).any():
+                density = NodewiseDensity(self._joint("A missing cell", x.dtype))
+                scores[partial] = density.log_prob(self._padded(x[partial]), self._seed).sum(1)
+            return to_numpy(scores) + chunk.log_jacobian.sum(axis=-1)
+
+        return self._evaluate(X, evidence, self._cost(self.n_score_samples))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the row that is expected for given latents: means, and likeliest categories.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_latent)
+            The latents, as from `transform`.
+
+        Returns
+        -------
+        array or frame of shape (n_samples, n_features)
+            A frame of the kind and dtypes that `fit` saw, else an array.
+        """
+        check_is_fitted(self)
+        names, table = self.latent_names_, self._table
+        ordered = X[names] if set(column_labels(X) or ()) == set(names) else X
+        z = check_array(ordered, dtype=np.float64, estimator=self)
+        if z.shape[1] != len(names):
+            raise ValueError(f"X has {z.shape[1]} features, but the latents are {names}.")
+        z = torch.from_numpy(self._latents.encode(z)[0]).to(self._device())
+        # All rows share one stratified set of draws, so the result is smooth in the latents.
+        rng, n_columns = np.random.default_rng(self._seed), len(table.columns)
+        strata = np.tile((np.arange(_DECODE_DRAWS) + 0.5) / _DECODE_DRAWS, (2, n_columns, 1))
+        uniform, second = torch.from_numpy(rng.permuted(strata, axis=2)).to(z).mT
+        numbers = np.empty((len(z), n_columns))
+        for rows in chunks(len(z), CHUNK_CELLS // (_DECODE_DRAWS * len(self.dag_))):
+            noise = (u.repeat(len(z[rows]), 1) for u in (uniform, torch.special.ndtri(second)))
+            with torch.no_grad():
+                model = self._module(z.dtype).model
+                values = model.decode(z[rows].repeat_interleave(_DECODE_DRAWS, 0), *noise)
+            drawn = table.decode(to_numpy(values), rng, usual=True)
+            for j in range(n_columns):
+                numbers[rows, j] = table.typical(j, drawn[:, j].reshape(-1, _DECODE_DRAWS))
+        return table.layout.write(numbers, row_index(X))
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        for name in ("prior", "posterior"):
+            check_choice(name, getattr(self, name), [*FLOWS, "normal"])
+        if not isinstance(self.decoder, nn.Module):
+            check_choice("decoder, if not a torch module,", self.decoder, ("mixture", "gaussian"))
+        check_choice("objective", self.objective, BOUNDS)
+        for name in ("n_components", "n_importance_samples", "n_score_samples"):
+            check_count(name, getattr(self, name))
+        check_count("warmup_epochs", self.warmup_epochs, least=0)
+        if not isinstance(self.warmup_nodes, list | tuple | set):
+            check_choice("warmup_nodes, if not a list,", self.warmup_nodes, ("auto", "all"))
+
+    def _takes_gaps(self) -> bool:
+        if hasattr(self, "_parts"):
+            return self._parts["prior"] == "nodewise" and self._parts["decoder"] != "module"
+        return self.prior == "nodewise" and isinstance(self.decoder, str)
+
+    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
+        self._bind(labels, X.shape[1], _fresh_names(self.n_components, labels or []))
+        if len(self.dag_) > MAX_NODES:
+            raise ValueError(
+                f"The graph has {len(self.dag_):,} nodes, above SIReNVAE's limit of "
+                f"{MAX_NODES:,}. Fit its parts on their own, or use fewer columns."
+            )
+        decoder = self.decoder if isinstance(self.decoder, str) else "module"
+        self._parts = {"prior": self.prior, "posterior": self.posterior, "decoder": decoder}
+        self._latents = Table.of_latents(self._supports())
+        layout = layout_of(X, list(self.dag_)[: X.shape[1]], self.column_types)
+        if decoder != "mixture":
+            layout = layout.with_binary_columns(layout.read(X))
+        self._fit_numbers(layout, layout.read(X))
+
+    def _build(self) -> Autoencoder:
+        generator, parts = Generator().manual_seed(self._seed), self._parts
+        decoder = self.decoder if parts["decoder"] == "module" else parts["decoder"]
+        axes = self._table.axes()
+        model = make_model(self.dag_, axes, parts["prior"], decoder, self._architecture, generator)
+        return Autoencoder(model, self._new_posterior(parts["posterior"], generator, n_components=KQ))
+
+    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
+        x, settings = self._describe(layout, numbers, self.column_types), self._settings()
+        noise = FreshNoise(self._seed, x.device)
+        filled = borrow(x, noise)
+        for number in range(3 if x.isnan().any() else 0):
+            rows = slice(None, None, len(x) // 2000 + 1)
+            self.module_ = self._build().to(x.device)
+            start_autoencoder(self.module_, filled, noise)
+            filled = self._completed(x if number == 2 else x[rows], self._seed + number)
+        self.module_ = self._build().to(x.device)
+        start_autoencoder(self.module_, filled, noise)
+        if x.isnan().any():
+            self._prepare()
+            self._run_quietly(self.module_, {"x": filled}, replace(settings, patience=3))
+        self._train_further(x, numbers, None, settings)
+
+    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
+        x = self._completed(x, self._seed)
+        self._prepare()
+        self._run(self.module_, {"x": x}, settings)
+        self.activity_ = self.module_.activity(x[:: len(x) // 2000 + 1], self._seed)
+        active = zip(self.latent_names_, self.activity_ > _INACTIVE, strict=True)
+        self.inactive_latents_ = [name for name, is_active in active if not is_active]
+
+    def _prepare(self) -> None:
+        module, names = self.module_, self.latent_names_
+        module.bound, module.n_draws = self.objective, int(self.n_importance_samples)
+        if isinstance(self.warmup_nodes, str):
+            warm = names if self.warmup_nodes == "all" else collapsible_latents(self.dag_, names)
+        else:
+            warm = [find_label(name, names, "warmup_nodes", "latent") for name in self.warmup_nodes]
+        module.warm, module.warmup_epochs = [name in warm for name in names], self.warmup_epochs
+        module.resume()
+
+    def _completed(self, x: Tensor, seed: int) -> Tensor:
+        """Return x with one draw in its gaps, under the present model."""
+        if not (partial := x.isnan().any(1)).any():
+            return x
+        density = NodewiseDensity(self.module_.model.flow).eval()
+        parts = self._padded(x[partial]).split(CHUNK_CELLS // len(self.dag_))
+        filled = torch.cat([density.filled(part, seed) for part in parts])
+        return x.index_put((partial,), filled[:, : x.shape[1]])
+
+    def _padded(self, x: Tensor) -> Tensor:
+        """Add the latents to rows, as missing cells."""
+        return nn.functional.pad(x, (0, len(self.latent_names_)), value=torch.nan)
+
+    def _draw_latents(
+        self, module: Any, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False
+    ) -> Tensor:
+        z = module.posterior.sample(x.nan_to_num(0), n_draws, noise[:], mirrored)
+        if (partial := x.isnan().any(1)).any():
+            rows, size = self._padded(x[partial]), max(n_draws, N_PARTICLES // 2)
+            answer = condition(module.model.flow, rows, size, noise[partial], n_draws=n_draws)
+            z[partial] = answer.draws[..., x.shape[1] :]
+        return z
+
+    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
+        if not isinstance(model := self._module(dtype).model, JointModel):
+            raise ValueError(
+                f"{method} needs each node's distribution given its parents alone. Use "
+                'prior="nodewise" with a built-in decoder.'
+            )
+        return model.flow
+
+    def _nodes(self) -> Table:
+        return self._table.joined(self._latents)
+
+    def _check_query(self, query: Query) -> None:
+        columns = self._table.layout.labels
+        for node in (columns[j] for j in query.do if j < len(columns)):
+            for child, link in confounded_children(self.dag_, self.latent_names_, node).items():
+                raise ValueError(
+                    f"The effect of do({node!r}) is not identified: hidden common causes link it "
+                    f"to its child {child!r} ({link}), so models that fit the data equally well "
+                    "disagree about it. Measure such a cause, or a node between the two."
+                )
+
+
+def _fresh_names(count: int, taken: list[Hashable]) -> list[str]:
+    prefix = "z"
+    while any(f"{prefix}{i}" in taken for i in range(count)):
+        prefix += "_"
+    return [f"{prefix}{i}" for i in range(count)]
+KQ=4

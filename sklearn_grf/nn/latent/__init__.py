@@ -1,0 +1,1 @@
+"""Models with hidden nodes: posteriors, generative models, their objectives and starts."""

@@ -1,0 +1,50 @@
+"""Lower bounds on log p(x), for a joint that is learnt or given."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.latent._posteriors import Posterior
+
+BOUNDS = ("elbo", "iwae", "dreg")
+
+
+def lower_bound(
+    kind: str,
+    log_joint: Callable[[Tensor], Tensor],
+    posterior: Posterior,
+    x: Tensor,
+    n_draws: int,
+    noise: Noise,
+    weight: Tensor | float = 1,
+) -> Tensor:
+    """Estimate a bound for each row, with the gradient that `kind` names.
+
+    "elbo" averages the log-weights ``log p(x, z) - log q(z | x)``, and "iwae" the weights. "dreg"
+    has the value of "iwae", and its gradient for the joint. For the posterior it takes the path
+    derivative with squared weights, which is unbiased and far less noisy (Tucker et al., 2019).
+
+    Parameters
+    ----------
+    kind : {"elbo", "iwae", "dreg"}
+    log_joint : callable
+        Maps z of shape (n_rows, n_draws, n_latent) to shape (n_rows, n_draws).
+    posterior : Posterior
+    x : Tensor of shape (n_rows, n_columns)
+    n_draws : int
+    noise : Noise
+    weight : Tensor of shape (n_latent,), optional
+        The weight of each latent's term of log q, during a warm-up.
+    """
+    path = torch.is_grad_enabled() and (kind == "dreg" or (kind == "elbo" and posterior.has_cheap_path))
+    z, log_q = posterior.draw(x, n_draws, noise, path, weight)
+    log_weights = log_joint(z) - log_q
+    if kind == "elbo":
+        return log_weights.mean(1)
+    if path:
+        shares = log_weights.detach().softmax(1)[..., None].to(z.dtype)
+        z.register_hook(lambda gradient: gradient * shares)
+    return log_weights.logsumexp(1) - math.log(n_draws)

@@ -1,0 +1,114 @@
+"""A posterior under a joint that the user gives as a function, as simulations, or as both."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.flows import Recipe
+from sklearn_grf.nn.latent._bounds import lower_bound
+from sklearn_grf.nn.latent._posteriors import Posterior
+from sklearn_grf.nn.latent._refinement import Refinement
+
+
+@dataclass(frozen=True)
+class Support:
+    """Maps a standardised value into an interval: by a shift and scale, then exp or a sigmoid."""
+
+    lower: float
+    upper: float
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def __call__(self, value: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Return the latent, and the log of the slope but for the constant ``log(scale)``."""
+        free = value * self.scale + self.centre
+        if self.lower == -torch.inf and self.upper == torch.inf:
+            return free, 0.0
+        if self.upper == torch.inf:
+            return self.lower + free.clamp(-80, 80).exp(), free.clamp(max=80)
+        if self.lower == -torch.inf:
+            return self.upper - (-free).clamp(-80, 80).exp(), (-free).clamp(max=80)
+        width = free.new_tensor(self.upper - self.lower)
+        log_slope = width.log() + logsigmoid(free) + logsigmoid(-free)
+        return self.lower + width * free.clamp(-30, 30).sigmoid(), log_slope
+
+
+@dataclass(frozen=True)
+class KnownJoint:
+    """The user's log-joint, as a density of standardised latents. It is called in float64."""
+
+    function: Callable[[dict[Hashable, Tensor]], Tensor]
+    columns: Sequence[Hashable]
+    latents: dict[Hashable, Support]
+
+    def __call__(self, numbers: Tensor, z: Tensor) -> Tensor:
+        """Score z of shape (n_rows, n_draws, n_latent) for rows in the user's units."""
+        shape = z.shape[:2]
+        nodes = dict(zip(self.columns, numbers.T[..., None].expand(-1, *shape), strict=True))
+        log_slope = z.new_tensor([s.scale for s in self.latents.values()], dtype=torch.float64).log().sum()
+        values = z.permute(2, 0, 1).contiguous().double()
+        for (name, support), value in zip(self.latents.items(), values, strict=True):
+            nodes[name], own = support(value)
+            log_slope = log_slope + own
+        try:
+            result = self.function(nodes)
+        except KeyError as error:
+            error.add_note(f"log_joint is given the nodes {list(nodes)}.")
+            raise
+        if not isinstance(result, Tensor) or result.shape != shape:
+            found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result)
+            raise ValueError(
+                f"log_joint must return a tensor of the shape that each node has, {tuple(shape)}, "
+                f"but returned {found}. Add up the nodes' terms with torch, and sum over no axis."
+            )
+        return result + log_slope
+
+    def check(self, numbers: Tensor, z: Tensor) -> None:
+        """Refuse a function that is not finite, or has no gradient, at these latents."""
+        with torch.enable_grad():
+            z = z.detach().requires_grad_()
+            result = self(numbers, z)
+        if (bad := ~result.isfinite()).any():
+            pairs = zip(self.latents.items(), z.detach()[bad][0].double(), strict=True)
+            at = {name: float(f"{support(value)[0]:.3g}") for (name, support), value in pairs}
+            raise ValueError(
+                f"log_joint returned {'NaN' if result[bad][0].isnan() else 'infinity'} at {at}. If "
+                "a latent cannot take every real value, declare its support, as in "
+                "latent={'scale': 'positive', 'mean': 'real'}."
+            )
+        if not result.requires_grad:
+            raise ValueError(
+                "log_joint has no gradient in the latents. Compute it with torch operations on "
+                "the tensors that it is given."
+            )
+
+
+class Inference(Refinement):
+    """The reverse divergence if given `numbers`, the forward one if given `z`, or their mean."""
+
+    recipe = Recipe(learning_rate=3e-3, batch_size=256, max_epochs=150, patience=10)
+
+    def __init__(self, posterior: Posterior, joint: KnownJoint | None):
+        super().__init__()
+        self.posterior = posterior
+        # Behind a closure, copies of this module share the user's function and never train it.
+        self.joint = joint and (lambda *args: joint(*args))
+
+    def forward(self, x: Tensor, numbers: Tensor | None = None, z: Tensor | None = None) -> Tensor:
+        losses = []
+        if numbers is not None:
+            # Every step should see some hundreds of draws, however few rows there are.
+            n_draws = max(NDRAWS if self.training else 8, 512 // len(x))
+            losses.append(-self.elbo(x, numbers, n_draws, self.noise))
+        if z is not None:
+            losses.append(-self.posterior.log_prob(z, x).sum(1))
+        return sum(losses)[:, None] / len(losses)
+
+    def elbo(self, x: Tensor, numbers: Tensor, n_draws: int, noise: Noise) -> Tensor:
+        """Estimate each row's ELBO, in the user's units."""
+        return lower_bound("elbo", lambda z: self.joint(numbers, z), self.posterior, x, n_draws, noise)
+NDRAWS=4

@@ -1,0 +1,205 @@
+"""Learnt joint distributions p(x, z)."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import networkx as nx
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn import _normal as normal
+from sklearn_grf.nn._axes import Axes, Axis
+from sklearn_grf.nn._conditionals import Mixture, TiedMixture
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
+
+
+class LatentModel(nn.Module, ABC):
+    """A distribution of standardised columns x and latents z."""
+
+    @abstractmethod
+    def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's log-likelihood, and each latent's term of the log-prior."""
+
+    @abstractmethod
+    def sample(self, n_rows: int, noise: Noise) -> Tensor:
+        """Draw rows of the columns, followed by the latents."""
+
+    @abstractmethod
+    def decode(self, z: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        """Draw the columns for given latents, from two kinds of noise."""
+
+    @abstractmethod
+    def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
+        """Fit a linear start to rows that each appear `copies` times."""
+
+
+class JointModel(LatentModel):
+    """One nodewise flow over the columns and then the latents: prior and decoder in one."""
+
+    def __init__(self, flow: NodewiseFlow):
+        super().__init__()
+        self.flow = flow
+
+    def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        likelihood, prior = self.flow.log_prob(torch.cat([x, z], 1)).tensor_split([x.shape[1]], 1)
+        return likelihood.sum(1), prior
+
+    def sample(self, n_rows: int, noise: Noise) -> Tensor:
+        return self.flow.sample(n_rows, noise)
+
+    def decode(self, z: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        known = torch.cat([torch.full_like(uniform, torch.nan), z], 1)
+        noise = (nn.functional.pad(each, (0, z.shape[1])) for each in (uniform, gaussian))
+        return self.flow.draw(*noise, known=known)[:, : uniform.shape[1]]
+
+    def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
+        self.flow.initialize(torch.cat([x, z], 1), line_copies=copies)
+
+
+class ModuleDecoder(nn.Module):
+    """A user's network as the likelihood: Bernoulli for binary columns, else Gaussian.
+
+    The network maps z to one output per column, a logit or a standardised mean, and may add a
+    second one per column, a log-scale.
+    """
+
+    binary: Tensor
+    numeric: Tensor
+
+    def __init__(self, network: nn.Module, axes: Sequence[Axis]):
+        super().__init__()
+        self.network, self.axes = copy.deepcopy(network).float(), Axes(axes)
+        self.log_scale = nn.Parameter(torch.zeros(len(axes)))
+        is_binary = torch.tensor([axis.n_levels > 0 for axis in axes])
+        self.register_buffer("binary", is_binary.nonzero()[:, 0], persistent=False)
+        self.register_buffer("numeric", (~is_binary).nonzero()[:, 0], persistent=False)
+
+    def log_prob(self, x: Tensor, z: Tensor) -> Tensor:
+        """Return the columns' terms of log p(x | z), the binary ones first."""
+        logits, mixture = self._distributions(z)
+        ones = x[:, self.binary].clamp(max=1)
+        terms = -binary_cross_entropy_with_logits(logits, ones, reduction="none")
+        return torch.cat([terms, mixture.log_prob(x[:, self.numeric].T).T], 1)
+
+    def draw(self, uniform: Tensor, gaussian: Tensor, z: Tensor) -> Tensor:
+        """Draw the columns from two kinds of noise."""
+        logits, mixture = self._distributions(z)
+        x = torch.empty_like(uniform)
+        x[:, self.binary] = (uniform[:, self.binary] < logits.sigmoid()).to(x.dtype)
+        position = mixture.draw(uniform[:, self.numeric].T, gaussian[:, self.numeric].T)
+        x[:, self.numeric] = self.axes.settle(self.numeric[:, None], position).T
+        return x
+
+    def _distributions(self, z: Tensor) -> tuple[Tensor, Mixture]:
+        outputs, n_columns = self.network(z).flatten(1), len(self.log_scale)
+        if outputs.shape[1] not in (n_columns, 2 * n_columns):
+            raise ValueError(
+                f"decoder returned {outputs.shape[1]} values per row, but X has {n_columns} "
+                f"columns. It must map {z.shape[1]} latents to {n_columns} logits or means, "
+                "which as many log-scales may follow."
+            )
+        log_scale = self.log_scale[self.numeric, None]
+        if outputs.shape[1] > n_columns:
+            log_scale = log_scale + outputs[:, n_columns + self.numeric].T
+        zeros = z.new_zeros(len(self.numeric), 1, 1)
+        mixture = TiedMixture(
+            outputs[:, self.numeric].T,
+            -log_scale.clamp(-8, 5),
+            *[zeros] * 3,
+            zeros[:, 0] - 10,
+            self.axes,
+            self.numeric[:, None],
+        )
+        return outputs[:, self.binary], mixture
+
+
+class SplitModel(LatentModel):
+    """A prior and a decoder of any kind.
+
+    Parameters
+    ----------
+    prior : Flow or None
+        A normalizing flow, whose context, if it has one, is x. None is standard normal.
+    decoder : NodewiseFlow or ModuleDecoder
+        With z as its context.
+    shape : pair of int
+        The numbers of columns and latents.
+    n_passes : int
+        How often a path in the graph can go from a column to a latent, plus one.
+    """
+
+    def __init__(
+        self,
+        prior: Flow | None,
+        decoder: NodewiseFlow | ModuleDecoder,
+        shape: tuple[int, int],
+        n_passes: int,
+    ):
+        super().__init__()
+        self.prior, self.decoder, self.shape, self.n_passes = prior, decoder, shape, n_passes
+
+    def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        likelihood = self.decoder.log_prob(x, z).sum(1)
+        if self.prior is None:
+            return likelihood, normal.log_density(z)
+        return likelihood, self.prior.log_prob(z, self._context(x))
+
+    def sample(self, n_rows: int, noise: Noise) -> Tensor:
+        like, n_columns = self.decoder.axes.bounds, self.shape[0]
+        uniform = noise.uniform(n_rows, n_columns, like=like)
+        gaussian, z_noise = noise.normal(n_rows, sum(self.shape), like=like).split(self.shape, 1)
+        x, z = torch.zeros_like(uniform), z_noise
+        # With the noise held fixed, each pass settles the nodes behind one more such edge.
+        for _ in range(self.n_passes):
+            z = z if self.prior is None else self.prior.inverse(z_noise, self._context(x))
+            x = self.decode(z, uniform, gaussian)
+        return torch.cat([x, z], 1)
+
+    def decode(self, z: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        return self.decoder.draw(uniform, gaussian, z)
+
+    def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
+        if isinstance(self.decoder, NodewiseFlow):
+            self.decoder.initialize(x, z, line_copies=copies)
+
+    def _context(self, x: Tensor) -> Tensor | None:
+        return x if self.prior is not None and self.prior.structure.n_context else None
+
+
+def make_model(
+    dag: nx.DiGraph,
+    axes: Sequence[Axis],
+    prior: str,
+    decoder: str | nn.Module,
+    architecture: Architecture,
+    generator: Generator,
+) -> LatentModel:
+    """Build the model for a graph whose first nodes are the columns, which have these `axes`."""
+    columns, latents = list(dag)[: len(axes)], list(dag)[len(axes) :]
+    all_axes, size = [*axes, *[Axis()] * len(latents)], 1 if decoder == "gaussian" else KP
+    if prior == "nodewise" and isinstance(decoder, str):
+        structure = Structure.from_dag(dag, list(dag))
+        return JointModel(NodewiseFlow(structure, architecture, generator, all_axes, size))
+
+    likelihood: NodewiseFlow | ModuleDecoder
+    if isinstance(decoder, str):
+        structure = Structure.from_dag(dag, columns, latents)
+        likelihood = NodewiseFlow(structure, architecture, generator, all_axes, size)
+    else:
+        for label, axis in zip(columns, axes, strict=True):
+            if axis.n_levels > 2 or dag.out_degree(label):
+                raise ValueError(
+                    "A torch module as decoder reads only the latents and gives only numbers or "
+                    f"binary outcomes, but the column {label!r} has children or more categories. "
+                    'Use decoder="mixture".'
+                )
+        likelihood = ModuleDecoder(decoder, axes)
+    n_feeding = sum(not dag.succ[column].keys().isdisjoint(latents) for column in columns)
+    structure = Structure.from_dag(dag, latents, columns if n_feeding else ())
+    flow = None if prior == "normal" else FLOWS[prior](structure, architecture, generator)
+    return SplitModel(flow, likelihood, (len(columns), len(latents)), 1 + n_feeding)
+KP=4

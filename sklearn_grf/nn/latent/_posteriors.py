@@ -1,0 +1,238 @@
+"""Amortised posteriors q(z | x): flows on the inverted graph, with the columns as context."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn import _normal as normal
+from sklearn_grf.nn._axes import Axis
+from sklearn_grf.nn._conditionals import Mixture
+from sklearn_grf.nn._mechanisms import Mechanisms, encode_features
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
+
+
+class Draws(NamedTuple):
+    """Draws of shape (n_rows, n_draws, n_latent), and their log q, summed over the latents."""
+
+    z: Tensor
+    log_q: Tensor
+
+
+class Posterior(nn.Module, ABC):
+    """A distribution of standardised latents for each row."""
+
+    #: Whether the path derivative costs no more than the total one.
+    has_cheap_path = True
+
+    def sample(self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False) -> Tensor:
+        """Return draws with gradients. `mirrored` pairs them, which steadies their mean."""
+        uniform, gaussian = self._noise(x, n_draws, noise, mirrored)
+        z = self._transport(x.repeat_interleave(n_draws, 0), uniform, gaussian)
+        return z.reshape(len(x), n_draws, -1)
+
+    def draw(
+        self, x: Tensor, n_draws: int, noise: Noise, path: bool = False, weight: Tensor | float = 1
+    ) -> Draws:
+        """Return draws and their log q, in which each latent's term counts with its `weight`.
+
+        With `path`, the gradient of log q reaches the weights only through z.
+        """
+        z = self.sample(x, n_draws, noise)
+        with _frozen(self, path):
+            terms = self.log_prob(z.flatten(0, 1), x.repeat_interleave(n_draws, 0))
+        return Draws(z, (terms * weight).sum(1).view(len(x), n_draws))
+
+    @abstractmethod
+    def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
+        """Return each latent's term of log q(z | x), for one z per row."""
+
+    @abstractmethod
+    def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        """Turn noise into one z per row."""
+
+    def _noise(self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool) -> tuple[Tensor, Tensor]:
+        shape = len(x), (n_draws + 1) // 2 if mirrored else n_draws, self.n_latent
+        uniform, gaussian = noise.uniform(*shape, like=x), noise.normal(*shape, like=x)
+        if mirrored:
+            uniform = torch.cat([uniform, 1 - uniform], 1)[:, :n_draws]
+            gaussian = torch.cat([gaussian, -gaussian], 1)[:, :n_draws]
+        return uniform.flatten(0, 1), gaussian.flatten(0, 1)
+
+    n_latent: int
+
+
+class NodewisePosterior(Posterior):
+    """Draws each latent given its parents' drawn values, with gradients by implicit differentiation."""
+
+    def __init__(self, flow: NodewiseFlow):
+        super().__init__()
+        self.flow, self.n_latent = flow, flow.structure.n_nodes
+
+    def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
+        return self.flow.log_prob(z, x)
+
+    def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        def step(_: Mechanisms, given: Mixture, *noise: Tensor) -> Tensor:
+            position = given.draw(*noise)
+            return given.reparameterize(position) if position.requires_grad else position
+
+        return self.flow.descend(step, [uniform, gaussian], x)
+
+
+class _Indicators(nn.Module):
+    """Turns each categorical column into indicators of all its categories but the first."""
+
+    sources: Tensor
+    levels: Tensor
+
+    def __init__(self, axes: Sequence[Axis]):
+        super().__init__()
+        self.features = [
+            (j, level)
+            for j, axis in enumerate(axes)
+            for level in (range(1, max(axis.n_levels, 2)) if axis.n_levels else [-1])
+        ]
+        for name, index in zip(("sources", "levels"), torch.tensor(self.features).T, strict=True):
+            self.register_buffer(name, index.contiguous(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return encode_features(x.index_select(1, self.sources), self.levels).clamp(-50, 50)
+
+    def widen(self, structure: Structure) -> Structure:
+        """Return the structure whose context is this module's output."""
+        size = structure.n_nodes
+        places: list[list[int]] = [[i] * (i < size) for i in range(structure.n_inputs)]
+        for place, (j, _) in enumerate(self.features):
+            places[size + j].append(size + place)
+        parents = tuple(tuple(i for p in own for i in places[p]) for own in structure.parents)
+        return Structure(parents, len(self.features))
+
+
+class NormalizingPosterior(Posterior):
+    """Any flow from z to noise. Its draws have no gradient, so it learns from simulations only."""
+
+    def __init__(self, flow: Flow, indicators: _Indicators):
+        super().__init__()
+        self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
+
+    def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
+        return self.flow.log_prob(z, self.indicators(x))
+
+    def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        return self.flow.inverse(gaussian, self.indicators(x))
+
+
+class GenerativePosterior(Posterior):
+    """Any flow from noise to z, as in the thesis.
+
+    The noise of a draw is known, so no gradient needs an inversion: at fixed weights,
+    ``grad_z log q = J^-T grad_noise log q``, and J is triangular.
+    """
+
+    has_cheap_path = False
+
+    def __init__(self, flow: Flow, indicators: _Indicators):
+        super().__init__()
+        self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
+
+    def draw(
+        self, x: Tensor, n_draws: int, noise: Noise, path: bool = False, weight: Tensor | float = 1
+    ) -> Draws:
+        gaussian = self._noise(x, n_draws, noise, False)[1].requires_grad_(path)
+        z, log_diagonal = self.flow(gaussian, self.indicators(x).repeat_interleave(n_draws, 0))
+        log_q = ((normal.log_density(gaussian) - log_diagonal) * weight).sum(1)
+        drawn, log_q = z.reshape(len(x), n_draws, -1), log_q.view(len(x), n_draws)
+        if path:
+            score = self._score(gaussian, z, log_diagonal, log_q).view_as(drawn)
+            log_q = log_q.detach() + (score * (drawn - drawn.detach())).sum(2)
+        return Draws(drawn, log_q)
+
+    def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
+        context = self.indicators(x)
+        gaussian = self.flow.inverse(z, context).detach().requires_grad_(torch.is_grad_enabled())
+        image, log_diagonal = self.flow(gaussian, context)
+        terms = normal.log_density(gaussian) - log_diagonal
+        if not torch.is_grad_enabled():
+            return terms
+        # The noise moves with the weights so as to keep its image at z.
+        return terms - self._score(gaussian, image, log_diagonal, terms) * (image - image.detach())
+
+    def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        return self.flow(gaussian, self.indicators(x))[0]
+
+    def _score(self, gaussian: Tensor, z: Tensor, log_diagonal: Tensor, log_q: Tensor) -> Tensor:
+        """Return grad_z log q by back substitution, which settles one generation in each pass."""
+        (target,) = torch.autograd.grad(log_q.sum(), gaussian, retain_graph=True)
+        diagonal = log_diagonal.detach().exp()
+        score = target / diagonal
+        for _ in self.flow.structure.generations[1:]:
+            (reached,) = torch.autograd.grad(z, gaussian, score, retain_graph=True)
+            score = score + (target - reached) / diagonal
+        return score
+
+
+class NormalPosterior(Posterior):
+    """The plain VAE's encoder: independent Gaussians, from a network that reads every column."""
+
+    def __init__(self, n_latent: int, indicators: _Indicators, width: int, generator: Generator):
+        super().__init__()
+        self.n_latent, self.indicators = n_latent, indicators
+        n_inputs = len(indicators.features)
+        self.first = nn.Parameter(torch.randn(n_inputs, width, generator=generator) / n_inputs**0.5)
+        self.last = nn.Parameter(torch.randn(width, 2 * n_latent, generator=generator) / width)
+        self.biases = nn.ParameterList([torch.zeros(width), torch.zeros(2 * n_latent)])
+
+    def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
+        mean, log_scale = self._moments(x)
+        return normal.log_density((z - mean) / log_scale.exp()) - log_scale
+
+    def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        mean, log_scale = self._moments(x)
+        return mean + log_scale.exp() * gaussian
+
+    def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = torch.addmm(self.biases[0], self.indicators(x), self.first).relu()
+        mean, log_scale = torch.addmm(self.biases[1], hidden, self.last).chunk(2, 1)
+        return mean, log_scale.clamp(-10, 5)
+
+
+def make_posterior(
+    kind: str,
+    structure: Structure,
+    axes: Sequence[Axis],
+    architecture: Architecture,
+    generator: Generator,
+    *,
+    generative: bool = True,
+    n_components: int = 8,
+) -> Posterior:
+    """Build the posterior that `kind` names, on a structure whose context has these `axes`."""
+    if kind == "nodewise":
+        all_axes = [*[Axis()] * structure.n_nodes, *axes]
+        flow = NodewiseFlow(structure, architecture, generator, all_axes, n_components)
+        return NodewisePosterior(flow)
+    indicators = _Indicators(axes)
+    if kind == "normal":
+        width = (architecture.hidden_units or (max(100, 4 * structure.n_nodes),))[0]
+        return NormalPosterior(structure.n_nodes, indicators, width, generator)
+    masked = FLOWS[kind](indicators.widen(structure), architecture, generator)
+    return (GenerativePosterior if generative else NormalizingPosterior)(masked, indicators)
+
+
+@contextmanager
+def _frozen(module: nn.Module, freeze: bool) -> Iterator[None]:
+    """Treat the module's weights as constants in whatever is computed within."""
+    weights = [weight for weight in module.parameters() if weight.requires_grad] if freeze else []
+    for weight in weights:
+        weight.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
