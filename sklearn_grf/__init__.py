@@ -9,4 +9,10 @@ from sklearn_grf.estimators._wrappers import GraphicalImputer, GraphicalOutlierD
 
 __version__ = version("sklearn-grf")
 
-__all__ = ["BNInverter", "GraphicalFlowDensity", "GraphicalImputer", "GraphicalOutlierDetector", "SIReNVAE"]
+__all__ = [
+    "BNInverter",
+    "GraphicalFlowDensity",
+    "GraphicalImputer",
+    "GraphicalOutlierDetector",
+    "SIReNVAE",
+]

@@ -54,14 +54,14 @@ class FormulaNetwork:
     def sample(self, n_samples: int, rng: np.random.RandomState) -> pd.DataFrame:
         values: dict[str, Tensor] = {}
         for node in self._mechanisms:
-            values[node] = self._conditional(node, values).sample(n_samples, rng)
+            values[node] = self.conditional(node, values).sample(n_samples, rng)
         return pd.DataFrame({node: column.numpy() for node, column in values.items()})
 
     def log_joint(self, values: Mapping[Any, Tensor]) -> Tensor:
-        terms = [self._conditional(node, values).log_prob(values[node]) for node in self._parents]
+        terms = [self.conditional(node, values).log_prob(values[node]) for node in self._parents]
         return torch.stack(terms).sum(0)
 
-    def _conditional(self, node: str, values: Mapping[Any, Tensor]) -> Distribution:
+    def conditional(self, node: str, values: Mapping[Any, Tensor]) -> Distribution:
         return self._mechanisms[node](*(values[parent] for parent in self._parents[node]))
 
 

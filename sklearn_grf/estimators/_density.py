@@ -224,7 +224,9 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             gaps = np.isnan(chunk.numbers)
             rows = gaps.any(axis=1)
             module = self._module(chunk.values.dtype)
-            draws = to_numpy(module.complete(chunk.values[rows], size, seed)) if rows.any() else None
+            draws = (
+                to_numpy(module.complete(chunk.values[rows], size, seed)) if rows.any() else None
+            )
             filled = np.repeat(chunk.numbers[None].astype(np.float64), n_draws or 1, axis=0)
             for j in np.flatnonzero(gaps.any(axis=0)).tolist():
                 values = draws[gaps[rows, j], :, j]
@@ -318,7 +320,8 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         data = gaps.completed(pilot, self._seed)
         if gaps.informed.any():
             pilot.initialize(**data)
-            self._run_quietly(pilot, data, replace(settings, patience=3))
+            pilot.recipe = replace(pilot.recipe, max_epochs=20, patience=4)
+            self._run_quietly(pilot, data, settings)
             data = gaps.completed(pilot, self._seed + 1)
         return self._build().to(gaps.x.device), data
 

@@ -137,7 +137,9 @@ class GenerativeEstimator(GraphicalEstimator):
 
     # Sampling
 
-    def _draw_numbers(self, n_rows: int, seed: int, evidence: Any = None, do: Any = None) -> NDArray:
+    def _draw_numbers(
+        self, n_rows: int, seed: int, evidence: Any = None, do: Any = None
+    ) -> NDArray:
         noise, rng = FreshNoise(seed, self._device()), np.random.default_rng(seed)
         query = Query(self._nodes(), evidence, do, rng)
         self._check_query(query)

@@ -222,7 +222,10 @@ class BNInverter(PosteriorMixin):
         super()._check_parameters()
         check_choice("flow", self.flow, FLOWS)
         check_choice("objective", self.objective, ("auto", "elbo", "likelihood", "symmetric"))
-        if not callable(self.log_joint) and (self.log_joint, self._objective()) != (None, "likelihood"):
+        if not callable(self.log_joint) and (self.log_joint, self._objective()) != (
+            None,
+            "likelihood",
+        ):
             raise ValueError(
                 f"objective={self.objective!r} needs a function as log_joint, not {self.log_joint!r}."
             )
@@ -233,7 +236,7 @@ class BNInverter(PosteriorMixin):
             self._read_y(y, X)
         if self.dag is None and self.latent is None and not simulated:
             raise ValueError("With dag=None, name the hidden nodes of log_joint in latent=[...].")
-        self._bind(labels, X.shape[1], _names_in(y) if simulated else None)
+        self._bind(labels, X.shape[1], _names_in(y) if simulated else None, known=True)
         layout = layout_of(X, list(self.dag_)[: X.shape[1]], self.column_types)
         numbers = layout.read(X)
         x, settings = self._describe(layout, numbers, self.column_types), self._settings()
@@ -253,12 +256,16 @@ class BNInverter(PosteriorMixin):
             density.initialize(**start)
             if not self._generative:
                 return self._run(density, start, settings)
-            self._run_quietly(density, start, replace(settings, learning_rate=None, batch_size=None))
+            self._run_quietly(
+                density, start, replace(settings, learning_rate=None, batch_size=None)
+            )
         return self._train_further(x, numbers, y, settings)
 
     def _build(self) -> Inference:
         generator = Generator().manual_seed(self._seed)
-        return Inference(self._new_posterior(self._flow, generator, generative=self._generative), None)
+        return Inference(
+            self._new_posterior(self._flow, generator, generative=self._generative), None
+        )
 
     def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
         posterior, data, joint = self.module_.posterior, {"x": x}, None

@@ -105,29 +105,38 @@ class PosteriorMixin(TransformerMixin, GraphicalEstimator):
         """Return by how much a row's cells multiply when it gets this many draws of all nodes."""
         return -(-n_draws * len(self.dag_) // self.n_features_in_)
 
-    def _bind(self, labels: list | None, n_columns: int, default_names: list | None) -> None:
+    def _bind(
+        self, labels: list | None, n_columns: int, default_names: list | None, known: bool
+    ) -> None:
         """Set the graphs and the latents' names. `default_names` serve where there is no graph."""
         dag, latent = self.dag, self.latent
         if dag is None:
             latent = default_names if latent is None else latent
             n_edges = len(latent) * (2 * n_columns + len(latent) - 1) // 2
             check_size(n_edges, f"dag=None with {len(latent):,} latents")
-            dag = nx.DiGraph([*combinations(latent, 2), *product(latent, labels or range(n_columns))])
-        self.dag_, self.latent_names_ = bind_latent(dag, labels, n_columns, latent)
+            dag = nx.DiGraph(
+                [*combinations(latent, 2), *product(latent, labels or range(n_columns))]
+            )
+        self.dag_, self.latent_names_ = bind_latent(dag, labels, n_columns, latent, known)
         self.inverse_dag_ = invert_dag(self.dag_, self.latent_names_, order=ORDER)
 
     def _supports(self) -> dict[Hashable, Any]:
         """Return each latent's declared support, as a column type."""
         declared = self.latent if isinstance(self.latent, Mapping) else {}
         checked = {
-            name: check_type(declared.get(name) or "real", f"latent[{name!r}]", ("real", "positive"))
+            name: check_type(
+                declared.get(name) or "real", f"latent[{name!r}]", ("real", "positive")
+            )
             for name in self.latent_names_
         }
         return {name: "continuous" if kind == "real" else kind for name, kind in checked.items()}
 
     def _new_posterior(self, kind: str, generator: Generator, **options: Any) -> Posterior:
-        structure = Structure.from_dag(self.inverse_dag_, self.latent_names_, self._table.layout.labels)
+        structure = Structure.from_dag(
+            self.inverse_dag_, self.latent_names_, self._table.layout.labels
+        )
         axes = self._table.axes()
         return make_posterior(kind, structure, axes, self._architecture, generator, **options)
 
-ORDER="topological"
+
+ORDER = "topological"

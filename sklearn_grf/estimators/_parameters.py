@@ -30,7 +30,7 @@ column_types : str, pair of float or dict, default=None
 """,
     "latent": """
 latent : list or dict, default=None
-    The hidden nodes; None takes the nodes that have no column. A dict gives each a support:
+    The hidden nodes; None takes the nodes that have no column. A dict gives some a support:
     "real", "positive" or an interval ``(low, high)``.
 """,
     "training": """
@@ -131,7 +131,9 @@ def check_count(name: str, value: Any, least: int = 1, optional: bool = False) -
 
 def check_between(name: str, value: Any, low: float, high: float, also: tuple = ()) -> None:
     """Refuse anything but a number strictly between the ends, or one of `also`."""
-    if not isinstance(value, Real | None) or not (value in also or low < float(value or low) < high):
+    if not isinstance(value, Real | None) or not (
+        value in also or low < float(value or low) < high
+    ):
         raise ValueError(f"{name} must be a number between {low} and {high}, not {value!r}.")
 
 

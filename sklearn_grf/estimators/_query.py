@@ -95,7 +95,9 @@ class Query:
         if not isinstance(given, Mapping | None):
             raise ValueError(f"{name} must be a dict from node to value, not {given!r}.")
         labels = self.table.layout.labels
-        return {labels.index(find_label(node, labels, name)): v for node, v in (given or {}).items()}
+        return {
+            labels.index(find_label(node, labels, name)): v for node, v in (given or {}).items()
+        }
 
 
 def as_mapping(row: Any) -> Any:

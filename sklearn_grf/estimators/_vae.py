@@ -193,7 +193,7 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
         return self.prior == "nodewise" and isinstance(self.decoder, str)
 
     def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
-        self._bind(labels, X.shape[1], _fresh_names(self.n_components, labels or []))
+        self._bind(labels, X.shape[1], _fresh_names(self.n_components, labels or []), known=False)
         if len(self.dag_) > MAX_NODES:
             raise ValueError(
                 f"The graph has {len(self.dag_):,} nodes, above SIReNVAE's limit of "
@@ -212,7 +212,9 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
         decoder = self.decoder if parts["decoder"] == "module" else parts["decoder"]
         axes = self._table.axes()
         model = make_model(self.dag_, axes, parts["prior"], decoder, self._architecture, generator)
-        return Autoencoder(model, self._new_posterior(parts["posterior"], generator, n_components=KQ))
+        return Autoencoder(
+            model, self._new_posterior(parts["posterior"], generator, n_components=KQ)
+        )
 
     def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
         x, settings = self._describe(layout, numbers, self.column_types), self._settings()
@@ -298,4 +300,6 @@ def _fresh_names(count: int, taken: list[Hashable]) -> list[str]:
     while any(f"{prefix}{i}" in taken for i in range(count)):
         prefix += "_"
     return [f"{prefix}{i}" for i in range(count)]
-KQ=4
+
+
+KQ = 4

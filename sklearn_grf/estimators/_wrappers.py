@@ -112,7 +112,9 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
         self
         """
         if not isinstance(self.sample_posterior, bool | np.bool_):
-            raise ValueError(f"sample_posterior must be True or False, not {self.sample_posterior!r}.")
+            raise ValueError(
+                f"sample_posterior must be True or False, not {self.sample_posterior!r}."
+            )
         self.estimator_ = self._new_estimator().fit(X)
         return self
 

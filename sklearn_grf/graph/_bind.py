@@ -1,7 +1,7 @@
 """Match the nodes of a graph with the columns of a table."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
 from numbers import Integral
 from typing import Any
@@ -76,6 +76,7 @@ def bind_latent(
     columns: Sequence[Hashable] | None,
     n_columns: int,
     latent: Iterable[Hashable] | None = None,
+    known: bool = False,
 ) -> tuple[nx.DiGraph, list]:
     """Match a graph with a table, taking the nodes that have no column as latent.
 
@@ -88,9 +89,12 @@ def bind_latent(
     n_columns : int
         The number of columns.
     latent : list, dict or None, default=None
-        All the latent nodes (a dict's keys), but for those that the graph itself marks. If None,
+        All the latent nodes, but for those that the graph itself marks. If None, or a dict of some,
         whatever looks like a misspelling is refused: a column that the graph omits, and a latent
         whose name is a column's but for case, spaces or punctuation.
+    known : bool, default=False
+        Whether the network's distributions are given. A latent with no observed descendant then
+        still has a posterior, provided that some path links it with a column.
 
     Returns
     -------
@@ -118,7 +122,7 @@ def bind_latent(
             "latent. Drop the column from X, or do not declare the node latent."
         )
     undeclared = [node for node in hidden if node not in declared]
-    if latent is None:
+    if latent is None or (undeclared and isinstance(latent, Mapping)):
         _check_spelling(graph, labels, undeclared)
     elif undeclared:
         raise ValueError(
@@ -131,9 +135,11 @@ def bind_latent(
             "to the graph, drop their columns from X, or use GraphicalFlowDensity."
         )
 
-    names = hidden if latent is None else list(declared)
+    names = hidden if latent is None or undeclared else list(declared)
     graph = in_order([*labels, *names], graph.edges)
-    _check_observed_descendants(graph, labels, names)
+    _check_observed_descendants(
+        graph.to_undirected().to_directed() if known else graph, labels, names
+    )
     return graph, names
 
 

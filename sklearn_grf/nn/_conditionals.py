@@ -11,7 +11,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import hardtanh, logsigmoid, pad
 from torch.special import log_ndtr
 
 from sklearn_grf.nn import _normal as normal
@@ -183,16 +183,27 @@ class TiedMixture(Mixture):
     def log_prob(self, value: Tensor) -> Tensor:
         span = self.axes.span(self.nodes, value)
         lower, upper = self._residual(span.lower), self._residual(span.upper)
-        # Each difference is taken in the nearer tail, where it does not cancel.
-        centre = self._standardize((lower + upper) / 2).abs()
-        half = ((span.upper - span.lower) * self._precision / 2)[:, None] * self._precisions
-        gaussians = normal.cdf(half - centre) - normal.cdf(-half - centre)
-        near, far = (_asinh(r.double() / ESCAPE_SCALE) for r in (lower, upper))
-        side = torch.where(near + far > 0, -1.0, 1.0)
-        escape = (normal.cdf(side * far) - normal.cdf(side * near)).abs().to(value.dtype)
-        mass = (self._weights * gaussians).sum(1) + self.escape_logit.sigmoid() * escape
+        half = (span.upper - span.lower) * self._precision / 2
+        mass = self._mass((lower + upper) / 2, half)
         in_cell = mass.clamp(min=1e-30).log() - span.log_width
-        return torch.where(span.is_cell, in_cell, self.log_density(span.lower))
+        if value.is_cpu and span.is_cell.all():  # on a GPU, asking would cost more than it saves
+            return in_cell
+        return in_cell.where(span.is_cell, self.log_density(span.lower))
+
+    def _mass(self, centre: Tensor, half: Tensor) -> Tensor:
+        # Each difference is taken in the nearer tail, where it does not cancel.
+        precisions = self._precisions * math.sqrt(0.5)
+        distance, reach = (
+            (centre[:, None] - self.shift).abs() * precisions,
+            half[:, None] * precisions,
+        )
+        near, far = (hardtanh(end, -8, 8).erfc() for end in (distance - reach, distance + reach))
+        gaussians = (self._weights * (near - far)).sum(1)
+        size, reach = centre.abs().double(), half.double()
+        near, far = (
+            normal.cdf(-_asinh(end / ESCAPE_SCALE)) for end in (size - reach, size + reach)
+        )
+        return 0.5 * gaussians + self.escape_logit.sigmoid() * (near - far).to(centre.dtype)
 
     def interval(self, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         span = self.axes.span(self.nodes, value)

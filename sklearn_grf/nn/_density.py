@@ -85,7 +85,9 @@ class NodewiseDensity(Objective):
         self.flow, self.recipe = flow, flow.recipe
         self.incumbent: Tensor | None = None
 
-    def forward(self, x: Tensor, weight: Tensor | None = None, context: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, weight: Tensor | None = None, context: Tensor | None = None
+    ) -> Tensor:
         loss = -self.flow.log_prob(x, context)
         return loss if weight is None else loss * weight
 
@@ -111,7 +113,9 @@ class NodewiseDensity(Objective):
                 self.flow.set_share(share)
                 shares.append(torch.full_like(shares[0], share))
                 merits.append(merit(base - held_out_losses()))
-            self.flow.set_share(torch.stack(shares).gather(0, torch.stack(merits).argmax(0)[None])[0])
+            self.flow.set_share(
+                torch.stack(shares).gather(0, torch.stack(merits).argmax(0)[None])[0]
+            )
         # All that a network could learn about an exact function is its rounding errors.
         has_cells = self.flow.axes.bounds.new_tensor([a.has_cells for a in self.flow.axes.axes])
         exact = self.flow.gather("determined") * (1 - has_cells[: self.flow.structure.n_nodes])

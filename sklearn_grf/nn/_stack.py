@@ -15,7 +15,7 @@ from sklearn_grf.nn._mechanisms import (
     Network,
     encode_features,
 )
-from sklearn_grf.nn._trend import MIN_SCALE, Curve, curve_size, fit_trend
+from sklearn_grf.nn._trend import Curve, curve_size, fit_trend
 
 #: An input as it is (level -1), or whether an input equals a category's code.
 Feature = tuple[int, int]
@@ -24,7 +24,6 @@ Feature = tuple[int, int]
 # Parents mostly move and scale a distribution; letting them reshape it as fast would fit noise.
 _PACE = {"move": 1.0, "zoom": 0.5, "logits": 0.7, "components": 0.05}
 _BIAS_PACE = 2.0
-_GAIN, _BIAS_SPREAD = 1.1, 1.0
 
 # From this many rows on, a network fits a function better than the curve's fixed basis does.
 _FADE_ROWS = 1000
@@ -121,8 +120,8 @@ class Stack(nn.Module):
             fan_in: Tensor | int = torch.tensor(n_parents)[:, None, None]
             for n_in, n_out in pairwise([n_features, *blueprint.widths]):
                 weight = torch.randn(size, n_out, n_in, generator=generator)
-                self.weights.append(_GAIN * weight / fan_in**0.5)
-                self.biases.append(_BIAS_SPREAD * torch.randn(size, n_out, 1, generator=generator))
+                self.weights.append(1.1 * weight / fan_in**0.5)
+                self.biases.append(torch.randn(size, n_out, 1, generator=generator))
                 fan_in = n_out
             self.output = nn.Parameter(torch.zeros(size, len(first), blueprint.widths[-1]))
             self.skip = nn.Parameter(torch.zeros(size, len(first), n_features))
@@ -179,7 +178,14 @@ class Stack(nn.Module):
         return curve + 2 * (self.share.flatten() > 0)
 
     @torch.no_grad()
-    def initialize(self, inputs: Tensor, weight: Tensor, axes: Axes, generator: Generator, line_copies: int | None) -> None:
+    def initialize(
+        self,
+        inputs: Tensor,
+        weight: Tensor,
+        axes: Axes,
+        generator: Generator,
+        line_copies: int | None,
+    ) -> None:
         """Fit the start to inputs of shape (n_inputs + 1, n_rows), a few nodes at a time."""
         n_features, n_rows = self.sources.shape[1], inputs.shape[1]
         step = max(1, 2**19 // (n_rows * (n_features + self.offsets.shape[1] + 1)))
@@ -220,13 +226,12 @@ class Stack(nn.Module):
         clipped = features.clamp(*self.limits[index].double().chunk(2, 2))
         trend = fit_trend(features, clipped, target, weight, generator, line_copies)
         fade = ~trend.is_polynomial & (target.shape[1] >= _FADE_ROWS)
-        varies = target.amax(1, keepdim=True) > target.amin(1, keepdim=True)
         self.intercept[index], self.slopes[index] = trend.intercept, trend.slopes
         self.directions[index], self.offsets[index], self.coefficients[index] = trend.curve
         self.scale[index] = trend.scale.maximum(resolution)
         self.unit[index] = torch.where(fade, trend.line_scale, trend.scale).maximum(resolution)
         self.start_escape[index] = trend.escape.logit()
-        self.determined[index] = (varies & (trend.scale < 2 * MIN_SCALE) & (trend.escape < 0.2)) * 1
+        self.determined[index] = trend.is_exact * 1
         self.fade[index] = fade[..., None] * 1
 
 
@@ -240,5 +245,7 @@ def _mixture_outputs(size: int) -> tuple[Tensor, Tensor]:
     logits = -0.5 * shift.square()
     shift = spread * shift / (logits.softmax(0) @ shift.square()).sqrt()
     sharpness = -0.5 * torch.full_like(shift, 1 - spread**2).log()
-    pace = torch.tensor(list(_PACE.values())).repeat_interleave(torch.tensor([1, 1, size, 2 * size]))
+    pace = torch.tensor(list(_PACE.values())).repeat_interleave(
+        torch.tensor([1, 1, size, 2 * size])
+    )
     return torch.cat([torch.zeros(2), logits, shift, sharpness]), pace

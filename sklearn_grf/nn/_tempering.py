@@ -104,7 +104,10 @@ def _resample(swarm: _Swarm, weights: Tensor, noise: Noise) -> None:
     comb = torch.arange(size, device=weights.device) + noise.uniform(n_puzzles, 1, like=weights)
     chosen = torch.searchsorted(weights.cumsum(1), comb / size).clamp(max=size - 1)
     swarm.positions = swarm.positions.take_along_dim(chosen[:, None], 2)
-    swarm.prior, swarm.likelihood = swarm.prior.gather(1, chosen), swarm.likelihood.gather(1, chosen)
+    swarm.prior, swarm.likelihood = (
+        swarm.prior.gather(1, chosen),
+        swarm.likelihood.gather(1, chosen),
+    )
 
 
 def _spread(swarm: _Swarm, puzzles: Puzzles, n_moves: int, noise: Noise) -> None:
@@ -136,7 +139,9 @@ def _spread(swarm: _Swarm, puzzles: Puzzles, n_moves: int, noise: Noise) -> None
     variance = start.var(2)
     travelled = (swarm.positions - start).square().mean(2) / (2 * variance)
     mixed = travelled.where(variance > 0, (puzzles.n_levels[..., 0] != 0).to(start.dtype))
-    swarm.diversity = swarm.diversity.lerp(torch.ones_like(swarm.diversity), mixed.amin(1, True).clamp(max=1))
+    swarm.diversity = swarm.diversity.lerp(
+        torch.ones_like(swarm.diversity), mixed.amin(1, True).clamp(max=1)
+    )
 
 
 def _cholesky_of_covariance(centred: Tensor, numeric: Tensor) -> Tensor:
@@ -149,7 +154,9 @@ def _difference(positions: Tensor, noise: Noise) -> Tensor:
     """Return a multiple of the gap between two other particles, which follows ridges and modes."""
     n_puzzles, _, size = positions.shape
     first, second, length = noise.uniform(n_puzzles, 3, size, like=positions).chunk(3, 1)
-    ends = [positions.take_along_dim((u * size).long().clamp(max=size - 1), 2) for u in (first, second)]
+    ends = [
+        positions.take_along_dim((u * size).long().clamp(max=size - 1), 2) for u in (first, second)
+    ]
     return (ends[0] - ends[1]) * (1.1 * length).clamp(max=1) ** 3
 
 

@@ -13,7 +13,6 @@ from sklearn_grf.nn._conditionals import log_escape
 
 #: The least residual scale, in standardised units: a hundred times float32's rounding.
 MIN_SCALE = 1e-5
-ESC=1.0
 
 
 class Curve(NamedTuple):
@@ -44,6 +43,7 @@ class Trend(NamedTuple):
     escape: Tensor
     line_scale: Tensor  # the noise's scale without the curve
     is_polynomial: Tensor  # whether the curve uses no sigmoids
+    is_exact: Tensor  # whether the node is a function of its parents
 
 
 def curve_size(n_features: int) -> int:
@@ -52,7 +52,12 @@ def curve_size(n_features: int) -> int:
 
 
 def fit_trend(
-    features: Tensor, clipped: Tensor, target: Tensor, weight: Tensor, generator: Generator, line_copies: int | None
+    features: Tensor,
+    clipped: Tensor,
+    target: Tensor,
+    weight: Tensor,
+    generator: Generator,
+    line_copies: int | None,
 ) -> Trend:
     """Regress each node on its features.
 
@@ -72,11 +77,22 @@ def fit_trend(
     # Rows with a far-out parent must not decide the slopes on their own.
     trust = weight * _discount(design.abs().amax(1), 6)
     robust = _discount(target, 6)
+    # Where one value fills most of a column, the others are its substance and not outliers.
+    share_tied = _mean(target == target.median(1, keepdim=True).values, weight)
+    least = target.std(1, correction=0, keepdim=True).clamp(max=1) * (share_tied > 0.5)
+
+    def discount(residual: Tensor) -> Tensor:
+        return _discount(residual, 3.5 * _spread(residual, weight).maximum(least))
+
     for _ in range(4 if features.shape[1] <= 64 else 2):
         line = _regress(design, target, trust * robust, [features.shape[1]], line_copies or 1)
-        robust = _discount(line.left_out, 3.5 * _spread(line.left_out, weight))
-    scale, escape, best = _fit_noise(line.left_out, weight, 0.05)
-    line_scale, is_polynomial = scale, torch.ones_like(scale, dtype=torch.bool)
+        robust = discount(line.left_out)
+    scale, escape, best = _fit_noise(line.left_out, weight, prior_count=0.05)
+    line_scale, left_out, is_polynomial = (
+        scale,
+        line.left_out,
+        torch.ones_like(scale, dtype=torch.bool),
+    )
 
     curve = _random_curve(clipped, generator)
     if not line_copies and (size := curve.coefficients.shape[2] // 3):
@@ -86,16 +102,18 @@ def fit_trend(
         for blocks, margin in ([size - 1], 1e-4), ([size - 1, size, size], 5e-4):
             for _ in range(2):
                 bent = _regress(basis[:, : 1 + sum(blocks)], remainder, trust * robust, blocks)
-                robust = _discount(bent.left_out, 3.5 * _spread(bent.left_out, weight))
-            *noise, likelihood = _fit_noise(bent.left_out, weight, ESC)
+                robust = discount(bent.left_out)
+            *noise, likelihood = _fit_noise(bent.left_out, weight, prior_count=1)
             better = likelihood > best + 3 + margin * count
             best = torch.where(better, likelihood, best)
             scale, escape = torch.where(better, torch.stack(noise), torch.stack([scale, escape]))
+            left_out = bent.left_out.where(better, left_out)
             coefficients = curve.coefficients[..., : 1 + sum(blocks)]
             coefficients.copy_(torch.where(better[..., None], bent.coefficients, coefficients))
         is_polynomial = ~better
     intercept, slopes = line.coefficients[..., :1], line.coefficients[..., 1:]
-    return Trend(intercept, slopes, curve, scale, escape, line_scale, is_polynomial)
+    is_exact = _mean(left_out.abs() > 3 * MIN_SCALE, weight) < 0.2 * (1 - share_tied)
+    return Trend(intercept, slopes, curve, scale, escape, line_scale, is_polynomial, is_exact)
 
 
 class _Regression(NamedTuple):
@@ -103,7 +121,9 @@ class _Regression(NamedTuple):
     left_out: Tensor  # each row's error when the row itself is left out
 
 
-def _regress(design: Tensor, target: Tensor, weight: Tensor, blocks: list[int], copies: int = 1) -> _Regression:
+def _regress(
+    design: Tensor, target: Tensor, weight: Tensor, blocks: list[int], copies: int = 1
+) -> _Regression:
     """Fit a ridge regression whose penalties, one per block of features, maximise the evidence.
 
     The first feature is a free intercept. The penalties follow MacKay's fixed-point update.
@@ -127,7 +147,13 @@ def _regress(design: Tensor, target: Tensor, weight: Tensor, blocks: list[int], 
     coefficients = solution[:, None]
     leverage = ((inverse @ design) * weighted).sum(1)
     error = target - (coefficients @ design)[:, 0]
-    return _Regression(coefficients, error / (1 - copies * leverage).clamp(min=1e-3 if copies == 1 else 0.3))
+    return _Regression(
+        coefficients, error / (1 - copies * leverage).clamp(min=1e-3 if copies == 1 else 0.3)
+    )
+
+
+def _mean(x: Tensor, weight: Tensor) -> Tensor:
+    return (x * weight).sum(1, keepdim=True) / weight.sum(1, keepdim=True)
 
 
 def _discount(x: Tensor, limit: Tensor | float) -> Tensor:
@@ -143,8 +169,14 @@ def _spread(residual: Tensor, weight: Tensor) -> Tensor:
     return (size.gather(1, index) / 1.645).clamp(min=MIN_SCALE)
 
 
-def _fit_noise(residual: Tensor, weight: Tensor, prior_count: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Fit a Gaussian and the escape's share by EM; return scale, share and log-likelihood."""
+def _fit_noise(
+    residual: Tensor, weight: Tensor, prior_count: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Fit a Gaussian and the escape's share by EM; return scale, share and log-likelihood.
+
+    The escape counts `prior_count` rows more than it explains. A curve needs more of them than
+    a line, since it fails beyond the training range.
+    """
     count = weight.sum(1, keepdim=True)
     scale, escape = _spread(residual, weight), (1 / (count + 100))
     for _ in range(6):

@@ -1,6 +1,14 @@
 """Frames, names and column types, to standardised numbers and back."""
 
-from sklearn_grf.table._frames import Layout, as_table, column_labels, like, overwrite, row_index, take_rows
+from sklearn_grf.table._frames import (
+    Layout,
+    as_table,
+    column_labels,
+    like,
+    overwrite,
+    row_index,
+    take_rows,
+)
 from sklearn_grf.table._table import Table, check_type, find_label, layout_of
 
 __all__ = [

@@ -59,7 +59,9 @@ def as_table(X: Any, estimator: Any = None) -> Any:
     """Return a frame as it is, and anything else as a checked two-dimensional array."""
     if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
         if 0 in X.shape:
-            raise ValueError(f"X is empty: its shape is {X.shape}. Pass at least one row and column.")
+            raise ValueError(
+                f"X is empty: its shape is {X.shape}. Pass at least one row and column."
+            )
         return X
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or numbers beside strings would become strings
@@ -127,7 +129,9 @@ class Layout:
             matrix = np.empty(X.shape, order="F")
             for j, label in enumerate(self.labels):
                 column = _column(X, j)
-                matrix[:, j] = self.codes(j, column) if j in self._coded else to_numbers(column, label)
+                matrix[:, j] = (
+                    self.codes(j, column) if j in self._coded else to_numbers(column, label)
+                )
         matrix = matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
         if np.isinf(matrix).any():
             label = self.labels[np.isinf(matrix).any(axis=0).argmax()]

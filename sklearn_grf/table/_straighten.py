@@ -113,5 +113,7 @@ def _costs(x: NDArray, warps: Sequence[Warp], design: NDArray) -> NDArray:
     residuals = np.sort(targets - design @ coefficients, axis=0) / np.sqrt(1 - rank / len(x))
     lag = int(np.sqrt(len(x)))
     spacings = (residuals[lag:] - residuals[:-lag]) * len(x) / lag
-    entropy = 0.8 * np.log(spacings + 1e-9).mean(axis=0) + 0.2 * np.log(residuals.std(axis=0) + 1e-9)
+    entropy = 0.8 * np.log(spacings + 1e-9).mean(axis=0) + 0.2 * np.log(
+        residuals.std(axis=0) + 1e-9
+    )
     return entropy - [warp.log_slope(x).mean() for warp in warps]

@@ -50,7 +50,9 @@ class Table:
         for label, categories, x in zip(labels, layout.categories, numbers.T, strict=True):
             x = x[~np.isnan(x)].astype(np.float64)
             if not len(x):
-                raise ValueError(f"The column {label!r} has no values: every cell is missing. Drop it.")
+                raise ValueError(
+                    f"The column {label!r} has no values: every cell is missing. Drop it."
+                )
             if categories is not None and isinstance(column_types, Mapping):
                 if types[label] not in ("auto", "categorical"):
                     raise ValueError(

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from skorch.callbacks import Callback
 from sklearn.exceptions import ConvergenceWarning
+from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -59,7 +59,7 @@ class AverageWeights(Callback):
     """Hold the running average of the weights from validation until the next epoch begins.
 
     The average removes the noise of the last steps, as a decayed learning rate would, but at
-    every epoch. It spans about the last eighth of the steps.
+    every epoch. It spans about the last fifth of the steps.
     """
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
@@ -79,7 +79,7 @@ class AverageWeights(Callback):
 
     def on_batch_end(self, net: ObjectiveNet, training: bool = False, **kwargs: Any) -> None:
         if training:
-            rate = max(AVG / (AVG + self.n_steps_), 0.002)
+            rate = max(5 / (5 + self.n_steps_), 0.002)
             torch._foreach_lerp_(self.average_, self.weights_, rate)
             self.n_steps_ += 1
 
@@ -93,7 +93,7 @@ class AverageWeights(Callback):
 
 
 class KeepBest(Callback):
-    """Keep each term's best weights, halve the rate on a plateau, and stop on a long one.
+    """Keep each term's best weights, lower the rate on a plateau, and stop on a long one.
 
     Parameters
     ----------
@@ -129,18 +129,20 @@ class KeepBest(Callback):
 
     def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.last_ = torch.as_tensor(self.total_) / self.count_
-        better = self.last_.isfinite() & (self.last_ < self.least_ + SLACK / self.count_)
+        # Within one nat over all the rows, the longer training is the better bet.
+        better = self.last_.isfinite() & (self.last_ < self.least_ + 1 / self.count_)
         self.best_.copy_terms(net.objective, better)
         self.least_ = torch.where(better, self.last_.minimum(self.least_), self.least_)
         net.history.record("learning_rate", net.optimizer_.param_groups[0]["lr"])
         self.waited_, self.n_epochs_ = self.waited_ + 1, self.n_epochs_ + 1
         self.worst_ = max(self.worst_, float(self.last_.sum()))
-        tolerance = max(TOL, 1e-4 * len(self.last_))
+        gained = float((self.first_ - self.least_).sum().nan_to_num(0, 0, 0))
+        tolerance = max(1e-3, 1e-4 * len(self.last_), 1e-3 * min(gained, 2 * len(self.last_)))
         if self.warming_up_ or self.least_.sum() < self.mark_ - tolerance:
             self.mark_, self.waited_ = self.least_.sum(), 0
         elif self.waited_ % max(1, self.patience // 4) == 0:
             for group in net.optimizer_.param_groups:
-                group["lr"] /= DECAY
+                group["lr"] *= 0.7
 
     def is_finished(self) -> bool:
         """Return whether more epochs would be wasted."""
@@ -162,7 +164,6 @@ class KeepBest(Callback):
         net.objective.eval()
         return torch.cat([net.objective(**batch) for batch, _ in self.held_out or ()]).double()
 
-TOL=1e-3;SLACK=1.;DECAY=1.4;AVG=5
 
 class StopWhenFinished(Callback):
     """End training, after all other callbacks have seen the epoch."""

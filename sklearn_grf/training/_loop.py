@@ -1,10 +1,8 @@
 """Turn a model, its rows and the user's settings into one run of the net."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from skorch.callbacks import Callback
 from skorch.history import History
 from torch import Generator, Tensor
 
@@ -45,10 +43,12 @@ def train(
     if n_held_out := _n_held_out(len(rows), settings.validation_fraction):
         rows, held_out = rows.split(n_held_out, generator)
 
-    # Batches grow with the root of the table's size, and patience counts steps, not epochs.
+    # A recipe is for 10,000 rows. With more, batches and the steps in an epoch both grow with the
+    # root of their number, and fewer epochs make up for the latter.
     growth = (len(rows) / 9000) ** 0.5
     batch_size = int(settings.batch_size or max(32, recipe.batch_size * min(growth, 8)))
     patience = settings.patience or max(3, round(recipe.patience / max(1, growth)))
+    max_epochs = max(1, round(recipe.max_epochs / max(growth, 0.3)))
     valid_size = max(batch_size, 4 * recipe.batch_size)
     keeper = KeepBest(patience, None if held_out is None else Batches(held_out, valid_size))
     callbacks = [
@@ -66,10 +66,10 @@ def train(
         criterion=torch.nn.Identity,
         optimizer=torch.optim.AdamW,
         optimizer__fused=True,
-        optimizer__betas=BETAS,
+        optimizer__betas=(0.8, 0.99),
         optimizer__weight_decay=recipe.weight_decay,
         lr=float(settings.learning_rate or recipe.learning_rate),
-        max_epochs=int(recipe.max_epochs if settings.max_epochs is None else settings.max_epochs),
+        max_epochs=int(max_epochs if settings.max_epochs is None else settings.max_epochs),
         batch_size=batch_size,
         iterator_train=Batches,
         iterator_train__generator=generator,
@@ -86,7 +86,6 @@ def train(
     objective.eval().zero_grad()
     return net.history
 
-BETAS=(0.8,0.99)
 
 def _n_held_out(n_rows: int, fraction: float | None) -> int:
     if fraction is None:

@@ -34,7 +34,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a flow trains best, where the user does not say."""
+    """How a flow trains best, on 10,000 rows, where the user does not say."""
 
     learning_rate: float = 1e-2
     batch_size: int = 256

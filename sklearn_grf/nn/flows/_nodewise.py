@@ -40,11 +40,11 @@ class NodewiseFlow(Flow):
         As for `Flow`. A node's network repeats the layers of `hidden_units` `n_blocks` times.
     axes : sequence of Axis, optional
         The categories, ties and bounds of each input. By default all are plain numbers.
-    n_components : int, default=8
+    n_components : int, default=12
         The number of Gaussians in each mixture.
     """
 
-    recipe = Recipe(learning_rate=2e-2, batch_size=512, max_epochs=400, patience=8)
+    recipe = Recipe(learning_rate=2e-2, batch_size=512, max_epochs=120, patience=8)
 
     def __init__(
         self,
@@ -52,13 +52,13 @@ class NodewiseFlow(Flow):
         architecture: Architecture,
         generator: Generator,
         axes: Sequence[Axis] | None = None,
-        n_components: int = 8,
+        n_components: int = 12,
     ):
         super().__init__(structure, architecture, generator)
         self.axes = Axes(axes or [Axis()] * structure.n_inputs)
-        layers = architecture.hidden_units or (32,)
+        layers = architecture.hidden_units or (24,)
         blueprint = Blueprint(
-            widths=layers * (architecture.n_blocks or (2 if len(layers) == 1 else 1)),
+            widths=layers * (architecture.n_blocks or (3 if len(layers) == 1 else 1)),
             activation=ACTIVATIONS.get(architecture.activation or "", nn.functional.silu),
             n_components=n_components,
         )
@@ -110,7 +110,9 @@ class NodewiseFlow(Flow):
     def sample(self, n_rows: int, noise: Noise, do: Interventions | None = None) -> Tensor:
         """Draw rows of a flow without a context."""
         shape, like = (self.structure.n_nodes, n_rows), self.axes.bounds
-        return self.draw(noise.uniform(*shape, like=like).T, noise.normal(*shape, like=like).T, do=do)
+        return self.draw(
+            noise.uniform(*shape, like=like).T, noise.normal(*shape, like=like).T, do=do
+        )
 
     def apply_conditionals(
         self, function: Callable[..., Tensor], x: Tensor, context: Tensor | None, *more: Tensor

@@ -47,7 +47,9 @@ class Autoencoder(Refinement):
         """Estimate a lower bound on each row's log p(x)."""
 
         def log_joint(z: Tensor) -> Tensor:
-            likelihood, prior = self.model.log_prob(x.repeat_interleave(n_draws, 0), z.flatten(0, 1))
+            likelihood, prior = self.model.log_prob(
+                x.repeat_interleave(n_draws, 0), z.flatten(0, 1)
+            )
             return (likelihood + (prior * weight).sum(1)).view(len(x), n_draws)
 
         return lower_bound(bound, log_joint, self.posterior, x, n_draws, noise, weight)
@@ -67,7 +69,9 @@ class Autoencoder(Refinement):
         )
         # Two independent estimates of the mean covary by its variance, free of their own noise.
         means = [draws.mean(1) - draws.mean((0, 1)) for draws in (first, second)]
-        return ((means[0] * means[1]).mean(0) / first.var((0, 1))).clamp(0, 1).double().cpu().numpy()
+        return (
+            ((means[0] * means[1]).mean(0) / first.var((0, 1))).clamp(0, 1).double().cpu().numpy()
+        )
 
     def begin_epoch(self, epoch: int) -> bool:
         is_warming = epoch < self.warmup_epochs and any(self.warm)

@@ -39,7 +39,9 @@ def lower_bound(
     weight : Tensor of shape (n_latent,), optional
         The weight of each latent's term of log q, during a warm-up.
     """
-    path = torch.is_grad_enabled() and (kind == "dreg" or (kind == "elbo" and posterior.has_cheap_path))
+    path = torch.is_grad_enabled() and (
+        kind == "dreg" or (kind == "elbo" and posterior.has_cheap_path)
+    )
     z, log_q = posterior.draw(x, n_draws, noise, path, weight)
     log_weights = log_joint(z) - log_q
     if kind == "elbo":

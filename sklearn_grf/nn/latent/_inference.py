@@ -49,7 +49,9 @@ class KnownJoint:
         """Score z of shape (n_rows, n_draws, n_latent) for rows in the user's units."""
         shape = z.shape[:2]
         nodes = dict(zip(self.columns, numbers.T[..., None].expand(-1, *shape), strict=True))
-        log_slope = z.new_tensor([s.scale for s in self.latents.values()], dtype=torch.float64).log().sum()
+        log_slope = (
+            z.new_tensor([s.scale for s in self.latents.values()], dtype=torch.float64).log().sum()
+        )
         values = z.permute(2, 0, 1).contiguous().double()
         for (name, support), value in zip(self.latents.items(), values, strict=True):
             nodes[name], own = support(value)
@@ -110,5 +112,9 @@ class Inference(Refinement):
 
     def elbo(self, x: Tensor, numbers: Tensor, n_draws: int, noise: Noise) -> Tensor:
         """Estimate each row's ELBO, in the user's units."""
-        return lower_bound("elbo", lambda z: self.joint(numbers, z), self.posterior, x, n_draws, noise)
-NDRAWS=4
+        return lower_bound(
+            "elbo", lambda z: self.joint(numbers, z), self.posterior, x, n_draws, noise
+        )
+
+
+NDRAWS = 4

@@ -34,7 +34,12 @@ def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> 
     z = mean.repeat(copies, 1) + torch.cat([deviation, -deviation])[: copies * n_rows]
     return (z / z.std(0)).float()
 
-STARTS=6; WP=1.0; SP=0.02; SC=1.0
+
+STARTS = 6
+WP = 1.0
+SP = 0.02
+SC = 1.0
+
 
 class _Network:
     """The loss of a vector of edge weights, followed by the log of each node's noise scale."""
@@ -55,11 +60,21 @@ class _Network:
         weights, log_scales = parameters.tensor_split([-self.size])
         precision = self.precision(parameters)
         factor, failed = torch.linalg.cholesky_ex(precision[n_columns:, n_columns:])
-        cross = torch.linalg.solve_triangular(factor, precision[n_columns:, :n_columns], upper=False)
+        cross = torch.linalg.solve_triangular(
+            factor, precision[n_columns:, :n_columns], upper=False
+        )
         marginal = precision[:n_columns, :n_columns] - cross.T @ cross
-        fit = 0.5 * (marginal * self.covariance).sum() + log_scales.sum() + factor.diag().log().sum()
+        fit = (
+            0.5 * (marginal * self.covariance).sum() + log_scales.sum() + factor.diag().log().sum()
+        )
         # Weak priors settle what the data leave open: the latents' scales, and how noise is split.
-        prior = WP * 0.5 * weights.square().sum() + (SP * (-2 * log_scales).exp() + SC*(0.5 * (2*log_scales).exp() - 0.5*log_scales)).sum()
+        prior = (
+            WP * 0.5 * weights.square().sum()
+            + (
+                SP * (-2 * log_scales).exp()
+                + SC * (0.5 * (2 * log_scales).exp() - 0.5 * log_scales)
+            ).sum()
+        )
         return (fit + prior / self.n_rows).nan_to_num(1e30) + 1e30 * (failed > 0)
 
     def fit(self, noise: Noise, n_steps: int, start: Tensor | None = None) -> Tensor:
@@ -68,7 +83,11 @@ class _Network:
             start = torch.cat([weights, weights.new_full((self.size,), -0.3)])
         parameters = start.clone().requires_grad_()
         optimizer = torch.optim.LBFGS(
-            [parameters], max_iter=n_steps, history_size=20, tolerance_change=1e-7, line_search_fn="strong_wolfe"
+            [parameters],
+            max_iter=n_steps,
+            history_size=20,
+            tolerance_change=1e-7,
+            line_search_fn="strong_wolfe",
         )
 
         def closure() -> Tensor:

@@ -202,4 +202,6 @@ def make_model(
     structure = Structure.from_dag(dag, latents, columns if n_feeding else ())
     flow = None if prior == "normal" else FLOWS[prior](structure, architecture, generator)
     return SplitModel(flow, likelihood, (len(columns), len(latents)), 1 + n_feeding)
-KP=4
+
+
+KP = 4

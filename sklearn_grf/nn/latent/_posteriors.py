@@ -56,7 +56,9 @@ class Posterior(nn.Module, ABC):
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         """Turn noise into one z per row."""
 
-    def _noise(self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool) -> tuple[Tensor, Tensor]:
+    def _noise(
+        self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool
+    ) -> tuple[Tensor, Tensor]:
         shape = len(x), (n_draws + 1) // 2 if mirrored else n_draws, self.n_latent
         uniform, gaussian = noise.uniform(*shape, like=x), noise.normal(*shape, like=x)
         if mirrored:

@@ -1,0 +1,109 @@
+"""Hidden nodes: inference in a known network, and learning the network itself."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+
+from benchmarks.harness import Metrics, Study, Timer, Trial, main
+from benchmarks.studies.hidden import HiddenProblem, load_hidden
+from sklearn_grf import BNInverter, SIReNVAE
+from sklearn_grf.datasets import make_one_hot
+
+
+def _fit(model: Any, problem: HiddenProblem, trial: Trial) -> Metrics:
+    model.set_params(random_state=trial.seed, **{"max_epochs": 1} if trial.quick else {})
+    with Timer() as timer:
+        model.fit(problem.train)
+    nll = -model.score(problem.test.astype(np.float32))
+    metrics = {"nll": nll, "gap": nll - problem.true_nll, "epochs": len(model.history_)}
+    return metrics | timer.metrics("fit")
+
+
+def _invert(problem: HiddenProblem, trial: Trial, **parameters: Any) -> Metrics:
+    network = problem.network
+    return _fit(BNInverter(network.dag, log_joint=network.log_joint, **parameters), problem, trial)
+
+
+def learn(problem: HiddenProblem, trial: Trial, **parameters: Any) -> Metrics:
+    """Fit `SIReNVAE`, on the true graph unless given another."""
+    vae = SIReNVAE(**{"dag": problem.network.dag} | parameters)
+    return _fit(vae, problem, trial) | {"inactive": len(vae.inactive_latents_)}
+
+
+def one_hot(_: None, trial: Trial, **parameters: Any) -> Metrics:
+    """Fit two latents to one-hot rows, whose entropy is log 5."""
+    train, test = (
+        make_one_hot(trial.rows(5000), random_state=trial.seed + i).frame for i in (0, 9)
+    )
+    vae = SIReNVAE(n_components=2, decoder="gaussian", **parameters)
+    return _fit(vae, HiddenProblem(None, train, test, np.log(5)), trial)
+
+
+class _StepCost(Callback):
+    """Times each training step, and adds up what its forward pass keeps for the backward one."""
+
+    def initialize(self) -> "_StepCost":
+        self.seconds_, self.bytes_ = [], {}
+        return self
+
+    def on_batch_begin(self, net: Any, **kwargs: Any) -> None:
+        self.timer_ = Timer().__enter__()
+
+    def on_batch_end(self, net: Any, training: bool, **kwargs: Any) -> None:
+        self.timer_.__exit__()
+        self.seconds_ += [self.timer_.cpu] * training
+
+    def on_train_begin(self, net: Any, X: Any, **kwargs: Any) -> None:
+        def keep(tensor: torch.Tensor) -> torch.Tensor:
+            self.bytes_[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            net.module_.train()(**X[: net.batch_size][0])
+
+
+def _dreg_over_iwae(problem: HiddenProblem, trial: Trial, **parameters: Any) -> Metrics:
+    costs = {objective: _StepCost() for objective in ("iwae", "dreg")}
+    for objective, cost in costs.items():
+        vae = SIReNVAE(problem.network.dag, objective=objective, callbacks=[cost], **parameters)
+        vae.set_params(max_epochs=2, batch_size=100, random_state=0).fit(problem.train[:2000])
+    iwae, dreg = costs.values()
+    return {
+        "time": np.median(dreg.seconds_) / np.median(iwae.seconds_),
+        "memory": sum(dreg.bytes_.values()) / sum(iwae.bytes_.values()),
+    }
+
+
+_FIT = {"nll": "Test -log p(x), as estimated", "fit_{clock}": "fit, {clock} seconds"}
+_LEARNT = ["circuit2", "ecoli", "arth"]
+
+STUDIES = [
+    Study(
+        cases={
+            f"{name}-known": partial(load_hidden, name) for name in ["circuit", "tree", "ecoli"]
+        },
+        methods={"inverter": _invert},
+        metrics={"gap": "Negative ELBO minus the true -log p(x), nats per row", **_FIT},
+    ),
+    Study(
+        cases={name: partial(load_hidden, name) for name in _LEARNT}
+        | {f"{name}-small": partial(load_hidden, name, small=True) for name in _LEARNT},
+        methods={"vae": learn},
+        metrics={"gap": "Gap, nats per row", "inactive": "Inactive latents", **_FIT},
+    ),
+    Study(cases={"one-hot": lambda trial: None}, methods={"vae": one_hot}, metrics=_FIT),
+    Study(
+        cases={f"{name}-step": partial(load_hidden, name) for name in ["circuit2", "ecoli"]},
+        methods={
+            "nodewise": _dreg_over_iwae,
+            "grf": partial(_dreg_over_iwae, prior="grf", posterior="grf", n_blocks=5),
+        },
+        metrics={"time": "A DReG step over an IWAE step", "memory": "The same, in saved tensors"},
+    ),
+]
+
+if __name__ == "__main__":
+    main("latent", STUDIES)
