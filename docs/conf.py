@@ -1,0 +1,51 @@
+"""Sphinx's settings. The build uses no network."""
+
+import os
+import re
+from importlib.metadata import version as installed_version
+
+project = "sklearn_grf"
+release = installed_version("sklearn-grf")
+
+extensions = [
+    "myst_parser",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build"]
+default_role = "py:obj"
+
+html_theme = "furo"
+html_title = f"{project} {release}"
+html_show_copyright = False
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+
+autodoc_default_options = {
+    "members": True,
+    # The methods of these bases are described in their own libraries' manuals.
+    "inherited-members": "BaseEstimator,_MetadataRequester,_SetOutputMixin,Module,BaseException",
+}
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+# Without a folder that holds the Sachs table, its example would download it.
+skipped = "" if os.environ.get("SKLEARN_GRF_DATA") else r"(?!\w*sachs)"
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "examples",
+    "filename_pattern": rf"plot_{skipped}\w+\.py$",
+    "within_subsection_order": "FileNameSortKey",
+    "download_all_examples": False,
+}
+
+
+def skip_metadata_routing(app, what, name, obj, skip, options):
+    """Leave out the methods that scikit-learn adds, whose text refers to its own manual."""
+    return True if re.fullmatch(r"set_\w+_request", name) else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", skip_metadata_routing)
