@@ -34,12 +34,11 @@ def learn(problem: HiddenProblem, trial: Trial, **parameters: Any) -> Metrics:
 
 
 def one_hot(_: None, trial: Trial, **parameters: Any) -> Metrics:
-    """Fit two latents to one-hot rows, whose entropy is log 5."""
-    train, test = (
-        make_one_hot(trial.rows(5000), random_state=trial.seed + i).frame for i in (0, 9)
-    )
-    vae = SIReNVAE(n_components=2, decoder="gaussian", **parameters)
-    return _fit(vae, HiddenProblem(None, train, test, np.log(5)), trial)
+    """Fit two latents to one-hot rows, and score the five possible rows: the floor is log 5."""
+    train = make_one_hot(trial.rows(5000), random_state=trial.seed).frame
+    # Equal rows share their Monte Carlo noise, so only many draws can average it out.
+    vae = SIReNVAE(n_components=2, decoder="gaussian", n_score_samples=50_000, **parameters)
+    return _fit(vae, HiddenProblem(None, train, train.drop_duplicates(), np.log(5)), trial)
 
 
 class _StepCost(Callback):

@@ -2,17 +2,25 @@
 
 from importlib.metadata import version
 
-from sklearn_grf.estimators._density import GraphicalFlowDensity
-from sklearn_grf.estimators._inverter import BNInverter
-from sklearn_grf.estimators._vae import SIReNVAE
-from sklearn_grf.estimators._wrappers import GraphicalImputer, GraphicalOutlierDetector
+from sklearn_grf.estimators import (
+    BNInverter,
+    FunnelFlow,
+    GraphicalFlowDensity,
+    GraphicalImputer,
+    GraphicalOutlierDetector,
+    SIReNVAE,
+)
+from sklearn_grf.storage import load, save
 
 __version__ = version("sklearn-grf")
 
 __all__ = [
     "BNInverter",
+    "FunnelFlow",
     "GraphicalFlowDensity",
     "GraphicalImputer",
     "GraphicalOutlierDetector",
     "SIReNVAE",
+    "load",
+    "save",
 ]

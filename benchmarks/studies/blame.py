@@ -65,11 +65,11 @@ def _dowhy(case: _Shocks, trial: Trial) -> Metrics:
     model = CausalModel(case.dag, trial.seed)
     with Timer() as fitting:
         model.fit(case.train)
-    # `attribute_anomalies` is too slow for more than a few rows, so it is only timed, and
-    # accuracy is that of `anomaly_scores`. It explains one node: take one of median depth.
-    by_ancestors = sorted(case.dag, key=lambda node: len(nx.ancestors(case.dag, node)))
+    # `attribute_anomalies` is too slow for many rows, so it is only timed, and accuracy is that
+    # of `anomaly_scores`. Its cost explodes with a node's ancestors: give it one with about three.
+    target = min(case.dag, key=lambda node: abs(len(nx.ancestors(case.dag, node)) - 3))
     with Timer() as explaining:
-        model.attribute(case.shocked[:3], by_ancestors[N_NODES // 2])
+        model.attribute(case.shocked[:3], target)
     blamed = model.anomaly_scores(case.shocked).argmax(1)
     return {
         "auc": case.auc(lambda rows: model.anomaly_scores(rows).max(1)),

@@ -1,1 +1,16 @@
 """The scikit-learn estimators. Import them from `sklearn_grf`."""
+
+from sklearn_grf.estimators._density import GraphicalFlowDensity
+from sklearn_grf.estimators._funnel import FunnelFlow
+from sklearn_grf.estimators._inverter import BNInverter
+from sklearn_grf.estimators._vae import SIReNVAE
+from sklearn_grf.estimators._wrappers import GraphicalImputer, GraphicalOutlierDetector
+
+__all__ = [
+    "BNInverter",
+    "FunnelFlow",
+    "GraphicalFlowDensity",
+    "GraphicalImputer",
+    "GraphicalOutlierDetector",
+    "SIReNVAE",
+]

@@ -1,10 +1,11 @@
 """What all trained estimators share: checking input, fitting safely, and evaluating in chunks."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
+import networkx as nx
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class Chunk:
         return np.where(gaps, 0, self.log_slope) if gaps.any() else self.log_slope
 
 
-class _Copies(dict):
+class Copies(dict):
     """Copies of the module for each device and dtype in use. They are never pickled."""
 
     def __reduce__(self) -> tuple:
@@ -129,11 +130,11 @@ class GraphicalEstimator(BaseEstimator):
     def _atomically(self, change: Callable[[Self], None]) -> Self:
         """Apply a change to a copy, and take over its state only once that has worked."""
         new = object.__new__(type(self))
-        vars(new).update(vars(self), _copies=_Copies())
+        vars(new).update(vars(self), _copies=Copies())
         change(new)
         new.module_.cpu().eval()
         new.column_types_ = new._table.types
-        new._copies = _Copies()
+        new._copies = Copies()
         self.__dict__ = vars(new)
         return self
 
@@ -156,7 +157,7 @@ class GraphicalEstimator(BaseEstimator):
     def _describe(self, layout: Layout, numbers: NDArray, column_types: Any) -> Tensor:
         """Fit the table's description under `dag_`, and return the standardised rows."""
         position = {label: j for j, label in enumerate(layout.labels)}
-        parents = [[position[p] for p in self.dag_.pred[j] if p in position] for j in position]
+        parents = [_regressors(self.dag_, label, position) for label in position]
         self._table: Table = Table.fit(layout, numbers, column_types, parents)
         return self._training_values(numbers)
 
@@ -279,6 +280,18 @@ def weighted_mean(scores: NDArray, sample_weight: Any) -> float:
 def to_numpy(tensor: Tensor) -> NDArray:
     """Return a tensor's numbers."""
     return tensor.detach().cpu().numpy()
+
+
+def _regressors(dag: nx.DiGraph, column: Hashable, position: dict[Hashable, int]) -> list[int]:
+    """Return a column's observed parents, and the earlier columns that stand in for hidden ones."""
+    found = set()
+    for parent in dag.pred[column]:
+        if parent in position:
+            found.add(position[parent])
+        else:
+            siblings = (position.get(child, -1) for child in dag.succ[parent])
+            found.update(j for j in siblings if 0 <= j < position[column])
+    return sorted(found)
 
 
 def _given_labels(X: Any) -> list | None:

@@ -257,7 +257,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         return names
 
     def _tail_probabilities(self, X: Any) -> tuple[Any, NDArray, NDArray]:
-        """Return the checked table, each cell's tail probability given its parents, and the gaps."""
+        """Return the checked table, each cell's tail probability, and the gaps."""
         X, gaps = self._checked(X), []
         self._joint("explain")
 

@@ -31,6 +31,9 @@ from sklearn_grf.table import Layout, Table
 # Evidence is answered in independent runs of this many particles.
 _N_PARTICLES = 4096
 
+# A run whose particles did not mix is made again with more Metropolis steps in each stage.
+_N_MOVES = (9, 60)
+
 # How many of the model's own draws may stand in for earlier chunks.
 _MAX_REPLAY = 20_000
 
@@ -167,9 +170,12 @@ class GenerativeEstimator(GraphicalEstimator):
         row = torch.from_numpy(query.evidence_row()).to(self._device())
 
         def draw(n_rows: int) -> Tensor:
-            answer = condition(
-                flow, row, _N_PARTICLES, noise, n_draws=n_rows, n_moves=9, do=query.do
-            )
+            for n_moves in _N_MOVES:
+                answer = condition(
+                    flow, row, _N_PARTICLES, noise, n_draws=n_rows, n_moves=n_moves, do=query.do
+                )
+                if answer.effective_size > _N_PARTICLES / 4 or query.far_evidence():
+                    break
             _warn_if_poor(float(answer.effective_size), n_rows, query.far_evidence())
             return answer.draws[0]
 

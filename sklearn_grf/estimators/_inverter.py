@@ -24,7 +24,9 @@ from sklearn_grf.nn.latent._posteriors import NodewisePosterior, NormalizingPost
 from sklearn_grf.table import Table, column_labels, layout_of
 from sklearn_grf.training import Settings
 
-_N_CHAINS = 8192
+# The rows of the Markov chains, and of each round of importance resampling.
+_N_CHAINS, _N_RESAMPLED = 4096, 12_000
+_N_ROUNDS = 3
 _ELBO_DRAWS = 32
 
 
@@ -241,25 +243,36 @@ class BNInverter(PosteriorMixin):
         numbers = layout.read(X)
         x, settings = self._describe(layout, numbers, self.column_types), self._settings()
         self._y_was_flat = simulated and np.asarray(y).ndim == 1
-        x_start, latents = (x, self._read_y(y, X)) if simulated else self._explore(x, numbers)
-        self._latents = Table.of_latents(self._supports(), latents)
-        z_start = torch.from_numpy(self._latents.encode(latents)[0]).to(x)
-
         self._flow, self._generative = self.flow, self._objective() != "likelihood"
-        self.module_ = self._build().to(x.device)
-        posterior, start = self.module_.posterior, {"x": z_start, "context": x_start}
-        if isinstance(posterior, NormalizingPosterior):
-            posterior.flow.initialize(z_start, posterior.indicators(x_start))
-        elif isinstance(posterior, NodewisePosterior):
-            # The forward divergence separates by node, so it gets each node's own stopping.
-            density = NodewiseDensity(posterior.flow)
-            density.initialize(**start)
+        x_start, latents = (x, self._read_y(y, X)) if simulated else self._explore(x, numbers)
+        self._imitate(x_start, latents, settings)
+        if self._flow == "nodewise":
+            for number in range(0 if simulated else _N_ROUNDS):
+                self._imitate(*self._resample(x, numbers, self._seed + number), settings)
             if not self._generative:
-                return self._run(density, start, settings)
-            self._run_quietly(
-                density, start, replace(settings, learning_rate=None, batch_size=None)
-            )
-        return self._train_further(x, numbers, y, settings)
+                return
+            self.module_.posterior.flow.become_posterior()
+        self._train_further(x, numbers, y, settings)
+
+    def _imitate(self, x: Tensor, latents: NDArray, settings: Settings) -> None:
+        """Start a new posterior from rows and their latents, as far as its flow allows."""
+        self._latents = Table.of_latents(self._supports(), latents)
+        z = torch.from_numpy(self._latents.encode(latents)[0]).to(x)
+        self.module_ = self._build().to(x.device)
+        posterior = self.module_.posterior
+        if isinstance(posterior, NormalizingPosterior):
+            posterior.flow.initialize(z, posterior.indicators(x))
+        elif isinstance(posterior, NodewisePosterior):
+            # The forward divergence separates by node, so each node gets its own stopping.
+            density, data = NodewiseDensity(posterior.flow), {"x": z, "context": x}
+            density.initialize(**data)
+            if self._generative:
+                density.recipe = replace(density.recipe, max_epochs=40, patience=5)
+                self._run_quietly(
+                    density, data, replace(settings, learning_rate=None, batch_size=None)
+                )
+            else:
+                self._run(density, data, settings)
 
     def _build(self) -> Inference:
         generator = Generator().manual_seed(self._seed)
@@ -275,6 +288,10 @@ class BNInverter(PosteriorMixin):
             joint, data["numbers"] = self._known_joint(self._latents), self._as_tensor(numbers)
             z = posterior.sample(x[:500], 4, FreshNoise(self._seed, x.device))
             joint.check(data["numbers"][:500], z)
+            if "z" not in data:
+                # The ELBO is worst on rare rows, and repeating a row biases no posterior.
+                rarest = x.abs().amax(1).topk(len(x) // 200).indices.repeat(10)
+                data = {name: torch.cat([rows, rows[rarest]]) for name, rows in data.items()}
         objective = Inference(posterior, joint)
         if not isinstance(posterior, NodewisePosterior):
             objective.recipe = replace(objective.recipe, learning_rate=1e-2, max_epochs=400)
@@ -287,10 +304,17 @@ class BNInverter(PosteriorMixin):
         joint, noise = self._known_joint(unscaled), FreshNoise(self._seed, x.device)
         rows = np.resize(np.random.default_rng(self._seed).permutation(len(x)), _N_CHAINS)
         seen = self._as_tensor(numbers[rows])
-        start = noise.normal(_N_CHAINS, len(self.latent_names_), like=seen)
-        joint.check(seen, start[:, None])
-        z = run_chains(lambda z: joint(seen, z[:, None])[:, 0], start, noise)
-        return x[rows], unscaled.decode(to_numpy(z), np.random.default_rng(0), snap=False)
+        start = noise.normal(_N_CHAINS, 1, len(self.latent_names_), like=seen)
+        joint.check(seen, start)
+        z = to_numpy(run_chains(lambda z: joint(seen, z), start, noise)[:, 0])
+        return x[rows], unscaled.decode(z, np.random.default_rng(0), snap=False)
+
+    def _resample(self, x: Tensor, numbers: NDArray, seed: int) -> tuple[Tensor, NDArray]:
+        """Return some rows, each with a better draw than the present posterior's own."""
+        rows = np.resize(np.random.default_rng(seed).permutation(len(x)), _N_RESAMPLED)
+        inference = Inference(self.module_.posterior, self._known_joint(self._latents))
+        z = inference.resampled(x[rows], self._as_tensor(numbers[rows]), FreshNoise(seed, x.device))
+        return x[rows], self._decode_latents(z[:, None])[:, 0]
 
     def _known_joint(self, latents: Table) -> KnownJoint:
         warps = (column.warp for column in latents.columns if column)

@@ -118,7 +118,7 @@ class PosteriorMixin(TransformerMixin, GraphicalEstimator):
                 [*combinations(latent, 2), *product(latent, labels or range(n_columns))]
             )
         self.dag_, self.latent_names_ = bind_latent(dag, labels, n_columns, latent, known)
-        self.inverse_dag_ = invert_dag(self.dag_, self.latent_names_, order=ORDER)
+        self.inverse_dag_ = invert_dag(self.dag_, self.latent_names_)
 
     def _supports(self) -> dict[Hashable, Any]:
         """Return each latent's declared support, as a column type."""
@@ -137,6 +137,3 @@ class PosteriorMixin(TransformerMixin, GraphicalEstimator):
         )
         axes = self._table.axes()
         return make_posterior(kind, structure, axes, self._architecture, generator, **options)
-
-
-ORDER = "topological"

@@ -173,12 +173,15 @@ def layer_widths(hidden_units: Any) -> tuple | None:
     return None if hidden_units is None else (hidden_units,)
 
 
+def default_device() -> str:
+    """Return what "auto" stands for."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def find_device(device: Any) -> torch.device | None:
     """Return the device that the parameter asks for, or None if this machine lacks it."""
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(device)
+        device = torch.device(default_device() if device == "auto" else device)
     except (RuntimeError, TypeError):
         raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}.') from None
     missing = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()

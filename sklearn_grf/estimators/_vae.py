@@ -24,7 +24,7 @@ from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
-from sklearn_grf.nn.latent._models import JointModel, make_model
+from sklearn_grf.nn.latent._models import N_COMPONENTS, JointModel, make_model
 from sklearn_grf.nn.latent._start import start_autoencoder
 from sklearn_grf.table import Layout, Table, column_labels, find_label, layout_of, row_index
 from sklearn_grf.training import Settings
@@ -54,8 +54,8 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
     prior : {"nodewise", "normal", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
         The flow of the latents, or "normal" for independent standard ones. Missing cells and
         queries need "nodewise", with a built-in decoder.
-    posterior : {"nodewise", "normal", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
-        The flow on the inverted graph, or "normal" for the plain VAE's encoder.
+    posterior : str, default="nodewise"
+        Likewise the flow on the inverted graph, or "normal" for the plain VAE's encoder.
     decoder : {"mixture", "gaussian"} or torch.nn.Module, default="mixture"
         Each column's distribution given its parents. With "gaussian" or a module, a column of
         zeros and ones is Bernoulli. A module, which is copied, maps the latents to one logit or
@@ -213,7 +213,7 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
         axes = self._table.axes()
         model = make_model(self.dag_, axes, parts["prior"], decoder, self._architecture, generator)
         return Autoencoder(
-            model, self._new_posterior(parts["posterior"], generator, n_components=KQ)
+            model, self._new_posterior(parts["posterior"], generator, n_components=N_COMPONENTS)
         )
 
     def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
@@ -300,6 +300,3 @@ def _fresh_names(count: int, taken: list[Hashable]) -> list[str]:
     while any(f"{prefix}{i}" in taken for i in range(count)):
         prefix += "_"
     return [f"{prefix}{i}" for i in range(count)]
-
-
-KQ = 4

@@ -128,12 +128,14 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
 
         Returns
         -------
-        array or frame, like X
+        array or frame
+            A frame if both X and the table in `fit` are, with names.
         """
         check_is_fitted(self)
-        if self.sample_posterior:
-            return self.estimator_.impute(X, n_draws=1)[0]
-        return self.estimator_.impute(X)
+        filled = self.estimator_.impute(X, n_draws=1 if self.sample_posterior else None)
+        filled = filled[0] if self.sample_posterior else filled
+        # Under `set_output`, a frame with other names than ours would be reindexed to NaN.
+        return filled if hasattr(self, "feature_names_in_") else np.asarray(filled)
 
 
 @documented

@@ -65,7 +65,7 @@ class Conditional(ABC):
 class Mixture(Conditional):
     """A mixture of Gaussians around a trend, with a heavy-tailed escape.
 
-    With the residual ``r = (position - location) exp(log_precision)``, the distribution function is::
+    With ``r = (position - location) exp(log_precision)``, the distribution function is::
 
         F(r) = (1 - e) sum_k w_k Phi((r - shift_k) exp(sharpness_k)) + e Phi(asinh(r / 2))
 
@@ -85,16 +85,16 @@ class Mixture(Conditional):
 
     def draw(self, uniform: Tensor, gaussian: Tensor) -> Tensor:
         escape = self.escape_logit.sigmoid()
-        shift, sharpness = self.shift, self.sharpness
-        if self.logits.shape[1] > 1:
-            chosen = _choose(self._weights, uniform)[:, None]
-            shape = (-1, -1, uniform.shape[1])
-            shift, sharpness = (p.expand(shape).gather(1, chosen) for p in (shift, sharpness))
-        residual = torch.addcmul(shift[:, 0], gaussian, (-sharpness[:, 0]).exp())
+        shift, sharpness = self._of_chosen(uniform, self.shift, self.sharpness)
+        residual = torch.addcmul(shift, gaussian, (-sharpness).exp())
         grown = gaussian.exp()
         wide = (grown - 1 / grown) * (ESCAPE_SCALE / 2)
         residual = torch.where(uniform > 1 - escape, wide, residual)
         return torch.addcdiv(self.location, residual, self._precision)
+
+    def log_choice(self, uniform: Tensor) -> Tensor:
+        """Return the log-weight of the component that `draw` takes, with its gradient."""
+        return self._of_chosen(uniform, self._log_weights)[0].expand_as(uniform)
 
     def reparameterize(self, position: Tensor) -> Tensor:
         """Give a draw the gradient that it would have at a fixed quantile, -dF / density."""
@@ -139,6 +139,12 @@ class Mixture(Conditional):
     @cached_property
     def _precisions(self) -> Tensor:
         return self.sharpness.exp()
+
+    def _of_chosen(self, uniform: Tensor, *tables: Tensor) -> list[Tensor]:
+        if self.logits.shape[1] == 1:
+            return [table[:, 0] for table in tables]
+        chosen = _choose(self._weights.detach(), uniform)
+        return [_pick(table, chosen) for table in tables]
 
     def _residual(self, position: Tensor) -> Tensor:
         return (position - self.location) * self._precision

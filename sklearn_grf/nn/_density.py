@@ -28,18 +28,23 @@ class DequantizedDensity(Objective):
         self.has_cells = any(axis.has_cells for axis in axes.axes[: flow.structure.n_nodes])
 
     def forward(self, x: Tensor) -> Tensor:
-        return -self._log_prob(x, self.noise).sum(1, keepdim=True)
+        return -self._log_prob(x, self.noise.uniform(*x.shape, like=x)).sum(1, keepdim=True)
 
     def initialize(self, x: Tensor) -> None:
         """Set the flow's start from the training rows."""
-        self.flow.initialize(self._spread(thinned(x), FreshNoise(0, x.device))[0])
+        x = thinned(x)
+        self.flow.initialize(self._spread(x, FreshNoise(0, x.device).uniform(*x.shape, like=x))[0])
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
         self.flow.finalize()
 
     def log_prob(self, x: Tensor, seed: int) -> Tensor:
         """Return each node's term of the log-density."""
-        return self._log_prob(x, KeyedNoise.of_rows(x, seed) if self.has_cells else self.noise)
+        if not self.has_cells:
+            return self.flow.log_prob(x)
+        # Equal rows share their noise, which would not average out unless it were stratified.
+        offset = KeyedNoise.of_rows(x, seed).uniform(*x.shape, like=x)
+        return torch.stack([self._log_prob(x, (offset + k / 4) % 1) for k in range(4)]).mean(0)
 
     def to_normal(self, x: Tensor, seed: int) -> Tensor:
         """Return the flow's image of each row."""
@@ -59,17 +64,17 @@ class DequantizedDensity(Objective):
         z = noise.normal(n_rows, self.flow.structure.n_nodes, like=self.axes.bounds)
         return self.axes.settle(self._nodes(z), self.flow.inverse(z))
 
-    def _log_prob(self, x: Tensor, noise: Noise) -> Tensor:
-        position, log_ratio = self._spread(x, noise)
+    def _log_prob(self, x: Tensor, fraction: Tensor) -> Tensor:
+        position, log_ratio = self._spread(x, fraction)
         return self.flow.log_prob(position) + log_ratio
 
-    def _spread(self, x: Tensor, noise: Noise | None) -> tuple[Tensor, Tensor | float]:
+    def _spread(self, x: Tensor, fraction: Tensor | None) -> tuple[Tensor, Tensor | float]:
         """Return a position for each value, and the log of its cell's stretch."""
         if not self.has_cells:
             return x, 0.0
         span = self.axes.span(self._nodes(x), x)
         lower, upper = self.axes.core(self._nodes(x), span.lower, span.upper)
-        fraction = span.fraction if noise is None else noise.uniform(*x.shape, like=x)
+        fraction = span.fraction if fraction is None else fraction
         log_ratio = (upper - lower).where(span.is_cell, 1).log() - span.log_width
         return lower + fraction * (upper - lower), log_ratio
 
@@ -107,15 +112,19 @@ class NodewiseDensity(Objective):
         """Give each network the share that held-out rows support, which may be none."""
         if held_out_losses is not None:
             self.flow.set_share(0.0 if self.incumbent is None else self.incumbent)
-            shares, base = [self.flow.gather("share")], held_out_losses()
-            merits = [torch.zeros_like(base[0])]
-            for share in (0.0, 0.5, 0.75, 1.0):
-                self.flow.set_share(share)
-                shares.append(torch.full_like(shares[0], share))
-                merits.append(merit(base - held_out_losses()))
-            self.flow.set_share(
-                torch.stack(shares).gather(0, torch.stack(merits).argmax(0)[None])[0]
-            )
+            incumbent, base = self.flow.gather("share"), held_out_losses()
+            self.flow.set_share(1.0)
+            share, losses = torch.ones_like(incumbent), held_out_losses()
+            for less in (0.75, 0.5):
+                self.flow.set_share(less)
+                shrunk = held_out_losses()
+                better = (losses - shrunk).mean(0) > 0.25 / len(losses)
+                share, losses = share.masked_fill(better, less), shrunk.where(better, losses)
+            self.flow.set_share(0.0)
+            linear = held_out_losses()
+            better = merit(losses - linear) > 0
+            share, losses = share.masked_fill(better, 0), linear.where(better, losses)
+            self.flow.set_share(share.where(merit(base - losses) > 0, incumbent))
         # All that a network could learn about an exact function is its rounding errors.
         has_cells = self.flow.axes.bounds.new_tensor([a.has_cells for a in self.flow.axes.axes])
         exact = self.flow.gather("determined") * (1 - has_cells[: self.flow.structure.n_nodes])

@@ -72,6 +72,8 @@ class Mechanisms:
         The intercept and slopes of the trend.
     curve : Curve or None
         The rest of the trend.
+    logit_slopes : Tensor or None
+        What a categorical node has instead of a trend.
     network : Network or None
     bias : Tensor of shape (n_nodes, n_outputs, 1)
     head : callable
@@ -86,6 +88,7 @@ class Mechanisms:
     limits: tuple[Tensor, ...]
     line: tuple[Tensor, Tensor]
     curve: Curve | None
+    logit_slopes: Tensor | None
     network: Network | None
     bias: Tensor
     head: CategoricalHead | MixtureHead
@@ -97,12 +100,14 @@ class Mechanisms:
         if parents.shape[1]:
             features = encode_features(parents, self.levels)
             location = torch.baddbmm(*self.line, features)
-            if self.curve or self.network:
+            if self.curve or self.network or self.logit_slopes is not None:
                 # Beyond the training range only the line goes on: the rest would be guessing.
                 features = features.clamp(*self.limits)
             if self.curve:
                 basis = self.curve.basis(features)
                 location = torch.baddbmm(location, self.curve.coefficients, basis)
+            if self.logit_slopes is not None:
+                outputs = torch.baddbmm(outputs, self.logit_slopes, features)
             if self.network:
                 outputs = self.network(features, outputs)
         return self.head(location.squeeze(1), outputs)

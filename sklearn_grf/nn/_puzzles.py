@@ -100,7 +100,7 @@ class Puzzles:
         return positions.view_as(uniform)
 
     def log_densities(self, positions: Tensor) -> Tensor:
-        """Return the log-prior and log-likelihood, stacked, of shape (2, n_puzzles, n_particles)."""
+        """Return the log-prior and log-likelihood, of shape (2, n_puzzles, n_particles)."""
         self._n_particles = positions.shape[2]
         values = torch.nn.functional.pad(self._settle(positions), (0, 0, 0, 1))
         self._intervene(values, self.slots[self.unknown])

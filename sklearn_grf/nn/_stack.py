@@ -15,7 +15,7 @@ from sklearn_grf.nn._mechanisms import (
     Network,
     encode_features,
 )
-from sklearn_grf.nn._trend import Curve, curve_size, fit_trend
+from sklearn_grf.nn._trend import Curve, curve_size, fit_logits, fit_trend
 
 #: An input as it is (level -1), or whether an input equals a category's code.
 Feature = tuple[int, int]
@@ -60,6 +60,7 @@ class Stack(nn.Module):
     scale: Tensor
     unit: Tensor
     start: Tensor
+    logit_slopes: Tensor
     start_escape: Tensor
     determined: Tensor
     fade: Tensor
@@ -105,6 +106,7 @@ class Stack(nn.Module):
             "scale": torch.ones(size, 1),
             "unit": torch.ones(size, 1),
             "start": torch.zeros(size, len(first), 1),
+            "logit_slopes": torch.zeros(size, len(first) * self.is_categorical, n_features),
             "start_escape": torch.full((size, 1), -10.0),
             "determined": torch.zeros(size, 1),
             "fade": torch.zeros(size, 1, 1),
@@ -158,7 +160,9 @@ class Stack(nn.Module):
             unit = take(self.unit)
             log_precision = -take(self.scale).log().lerp(unit.log(), share[:, 0])
             cells = (axes, nodes[:, None]) if self.has_cells else None
-            head = MixtureHead(unit, log_precision, escape.clamp(min=-13), cells)
+            head = MixtureHead(
+                unit, log_precision, escape.maximum(take(self.start_escape).clamp(max=-13)), cells
+            )
         return Mechanisms(
             nodes=nodes,
             sources=take(self.sources),
@@ -166,6 +170,7 @@ class Stack(nn.Module):
             limits=take(self.limits).chunk(2, 2),
             line=(take(self.intercept), take(self.slopes)),
             curve=bend,
+            logit_slopes=take(self.logit_slopes) if self.is_categorical else None,
             network=layers,
             bias=bias,
             head=head,
@@ -198,13 +203,13 @@ class Stack(nn.Module):
             self.limits[index] = torch.cat(limits, 2)
             value, counts = inputs[self.nodes[index]].double(), weight[self.nodes[index]].double()
             if self.is_categorical:
-                self._count_categories(index, value, counts)
+                self._classify(index, features.clamp(*limits), value, counts)
             else:
                 self._regress(index, features, value, counts, axes, generator, line_copies)
 
-    def _count_categories(self, index: slice, code: Tensor, weight: Tensor) -> None:
-        counts = weight.new_full((len(code), self.start.shape[1] + 1), 0.5)
-        self.start[index, :, 0] = counts.scatter_add(1, code.long(), weight)[:, :-1].log()
+    def _classify(self, index: slice, features: Tensor, code: Tensor, weight: Tensor) -> None:
+        coefficients = fit_logits(features, code, weight, self.n_levels[index], self.start.shape[1])
+        self.start[index], self.logit_slopes[index] = coefficients.tensor_split([1], 2)
         self.start_escape[index] = -(10 * weight.sum(1, keepdim=True) + 10).log()
 
     def _regress(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import logsigmoid, normalize, pad
 
 from sklearn_grf.nn._conditionals import log_escape
 
@@ -87,7 +88,9 @@ def fit_trend(
     for _ in range(4 if features.shape[1] <= 64 else 2):
         line = _regress(design, target, trust * robust, [features.shape[1]], line_copies or 1)
         robust = discount(line.left_out)
-    scale, escape, best = _fit_noise(line.left_out, weight, prior_count=0.05)
+    scale, escape, best = _fit_noise(
+        line.left_out, weight, prior_count=1 if (line_copies or 1) > 1 else 0.05
+    )
     line_scale, left_out, is_polynomial = (
         scale,
         line.left_out,
@@ -114,6 +117,31 @@ def fit_trend(
     intercept, slopes = line.coefficients[..., :1], line.coefficients[..., 1:]
     is_exact = _mean(left_out.abs() > 3 * MIN_SCALE, weight) < 0.2 * (1 - share_tied)
     return Trend(intercept, slopes, curve, scale, escape, line_scale, is_polynomial, is_exact)
+
+
+def fit_logits(
+    features: Tensor, code: Tensor, weight: Tensor, n_levels: Tensor, size: int
+) -> Tensor:
+    """Return each categorical node's logistic regression, of shape (n_nodes, size, 1 + n_features).
+
+    The curvature of a softmax is at most one half, so one matrix preconditions every step.
+    """
+    rows = slice(None, None, size * features[0].numel() // 10**8 + 1)
+    design = torch.cat([torch.ones_like(code)[:, None], features], 1)[..., rows].float()
+    weight, levels = weight[:, None, rows].float(), torch.arange(size, device=code.device)[:, None]
+    target = (code[:, None, rows] == levels) * weight
+    ridge = torch.eye(design.shape[1], device=code.device)
+    ridge[0, 0] = 1e-3
+    inverse = torch.linalg.inv(((design * weight) @ design.mT).double() / 2 + ridge).float()
+    padding = -30.0 * (levels >= n_levels[..., None])
+    counts = target.sum(2, keepdim=True) + 0.5
+    start = pad((counts / counts.mean(1, keepdim=True)).log(), (0, features.shape[1]))
+    coefficients = ahead = start
+    for step in range(40 if features.shape[1] else 0):
+        error = target - weight * torch.baddbmm(padding, ahead, design).softmax(1)
+        new = ahead + (error @ design.mT - (ahead - start) @ ridge) @ inverse
+        coefficients, ahead = new, new + step / (step + 3) * (new - coefficients)
+    return coefficients
 
 
 class _Regression(NamedTuple):
@@ -174,8 +202,8 @@ def _fit_noise(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Fit a Gaussian and the escape's share by EM; return scale, share and log-likelihood.
 
-    The escape counts `prior_count` rows more than it explains. A curve needs more of them than
-    a line, since it fails beyond the training range.
+    The escape counts `prior_count` rows more than it explains. A line on known parents needs
+    few. A curve fails beyond the training range, and a line on guessed parents may be no line.
     """
     count = weight.sum(1, keepdim=True)
     scale, escape = _spread(residual, weight), (1 / (count + 100))
@@ -184,11 +212,12 @@ def _fit_noise(
         core = torch.log1p(-escape) - 0.5 * r.square().clamp(max=600)
         odds = core - escape.log() - log_escape(r)
         inlier = weight * odds.sigmoid()
-        likelihood = core - torch.nn.functional.logsigmoid(odds) - scale.log()
+        likelihood = core - logsigmoid(odds) - scale.log()
         kept = inlier.sum(1, keepdim=True)
         variance = (inlier * residual.square()).sum(1, keepdim=True) / (kept + 1e-12)
         scale = variance.sqrt().clamp(min=MIN_SCALE)
-        escape = (count - kept + prior_count) / (count + 1)
+        # Even Gaussian rows give the escape a fraction of one row by chance.
+        escape = ((count - kept - 0.7).clamp(min=0) + prior_count) / (count + 1)
     return scale, escape, (weight * likelihood).sum(1, keepdim=True)
 
 
@@ -199,7 +228,7 @@ def _random_curve(features: Tensor, generator: Generator) -> Curve:
     directions = torch.randn(n_nodes, 3 * size, n_features, generator=generator).to(features)
     # Cubing favours directions near an axis, as effects that add up call for.
     directions[:, size::2] **= 3
-    directions = torch.nn.functional.normalize(directions * varies, dim=2)
+    directions = normalize(directions * varies, dim=2)
     directions *= torch.tensor([0.5, 1.5, 4.0]).to(features).repeat_interleave(size)[:, None]
     rows = torch.randint(n_rows, (3 * size,), generator=generator).to(features.device)
     offsets = -(directions * features[..., rows].mT).sum(2, keepdim=True)

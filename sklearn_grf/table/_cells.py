@@ -67,9 +67,9 @@ def check_category_count(count: int, label: Hashable) -> None:
     """Refuse a column with more categories than the limit."""
     if count > MAX_CATEGORIES:
         raise ValueError(
-            f"The column {label!r} has {count:,} categories, above the limit of {MAX_CATEGORIES:,}. "
-            "If it is an identifier, a date or free text, drop it or convert it to numbers; else "
-            "group its rare categories."
+            f"The column {label!r} has {count:,} categories, above the limit of "
+            f"{MAX_CATEGORIES:,}. If it is an identifier, a date or free text, drop it or convert "
+            "it to numbers; else group its rare categories."
         )
 
 

@@ -47,7 +47,7 @@ def straighten(
         x, as_given, tamed = sample[rows, node], plain[rows][:, inputs], tame[rows][:, inputs]
         design = np.column_stack([as_given, tamed, _sigmoids(tamed, rng)])
         costs = _costs(x, options[node], design)
-        margin = 0.01 + 2 / len(x)
+        margin = 0.01 + 2 / len(x) + (14 / len(x)) ** 2
         costs[1:] += margin
         choice[node] = costs.argmin()
         linear, crooked = (_costs(x, options[node][:1], each)[0] for each in (as_given, tamed))

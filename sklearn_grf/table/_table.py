@@ -19,7 +19,16 @@ from sklearn_grf.table._straighten import straighten
 from sklearn_grf.table._ties import Ties
 from sklearn_grf.table._warp import Warp, pure_warp
 
-TYPES = ("auto", "continuous", "discrete", "mixed", "constant", "categorical", "positive", "symmetric")  # fmt: skip
+TYPES = (
+    "auto",
+    "continuous",
+    "discrete",
+    "mixed",
+    "constant",
+    "categorical",
+    "positive",
+    "symmetric",
+)
 
 # Beyond this many standard deviations values are clipped, so that float32 holds their products.
 _LIMIT = 1e25
@@ -53,12 +62,12 @@ class Table:
                 raise ValueError(
                     f"The column {label!r} has no values: every cell is missing. Drop it."
                 )
-            if categories is not None and isinstance(column_types, Mapping):
-                if types[label] not in ("auto", "categorical"):
-                    raise ValueError(
-                        f"column_types makes the column {label!r} {types[label]!r}, but it holds "
-                        f"categories, such as {categories[0]!r}. Convert it to numbers first."
-                    )
+            is_named = isinstance(column_types, Mapping) and types[label] != "auto"
+            if categories is not None and is_named and types[label] != "categorical":
+                raise ValueError(
+                    f"column_types makes the column {label!r} {types[label]!r}, but it holds "
+                    f"categories, such as {categories[0]!r}. Convert it to numbers first."
+                )
             _check_support(x, types[label] if categories is None else "auto", label)
             columns.append(Number.fit(x, types[label]) if categories is None else None)
         return cls(layout, straighten(numbers, columns, parents))
@@ -141,7 +150,7 @@ class Table:
         return numbers
 
     def typical(self, j: int, draws: NDArray) -> NDArray:
-        """Return for each row of drawn numbers their mean, on the grid, or their commonest code."""
+        """Return each row's mean of drawn numbers, on the grid, or its commonest code."""
         if (column := self.columns[j]) is None:
             return mode(draws, axis=1).mode
         return self._rounded(j, column.ties.snap(draws.mean(axis=1), always=True))

@@ -84,6 +84,7 @@ def train(
     )
     net.run(rows, history)
     objective.eval().zero_grad()
+    del objective.noise  # its generator belongs to the device
     return net.history
 
 

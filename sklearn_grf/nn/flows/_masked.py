@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph._masks import Masks
-from sklearn_grf.nn._activations import Activation
+from sklearn_grf.nn._activations import ACTIVATIONS, Activation
 
 # A flow starts near the identity, but not at it, so that gradients reach every layer.
 _OUTPUT_SCALE = 1e-2
@@ -19,6 +19,9 @@ _OUTPUT_SCALE = 1e-2
 #: Adam moves all parameters about equally fast, but a hidden unit's bias and sharpness have much
 #: further to go than its weights. They are stored divided by this factor.
 PACE = 4.0
+
+# Overwrites its input, and gives no slope.
+_SIGMOID = Activation(lambda x: iter([x.sigmoid_()]))
 
 
 class MaskedWeight(nn.Module):
@@ -74,6 +77,21 @@ class Network:
         for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
             x = torch.addmm(bias, weight, self.activation(x))
         return x
+
+    def folded(self) -> "Network":
+        """Return a faster network with the same outputs, which cannot give the diagonal.
+
+        The constants of ``tanh(a) = 2 sigmoid(2 a) - 1`` move into the weights, which saves two of
+        the three passes over a hidden layer.
+        """
+        if self.activation != ACTIVATIONS["tanh"]:
+            return self
+        weights, biases = list(self.weights), list(self.biases)
+        for before, after in pairwise(range(len(weights))):
+            weights[before], biases[before] = 2 * weights[before], 2 * biases[before]
+            biases[after] = biases[after] - weights[after].sum(dim=1, keepdim=True)
+            weights[after] = 2 * weights[after]
+        return Network(_SIGMOID, tuple(weights), tuple(biases), 2 * self.context_weight)
 
     def with_diagonal(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outputs, and the slope of each in its own input.

@@ -219,6 +219,17 @@ class NodewiseFlow(Flow):
             stack.share[...] = own
         self._refresh()
 
+    def become_posterior(self) -> None:
+        """Drop the safeguards of a density, which under an ELBO do harm.
+
+        The escape's rare wild draws would swamp the gradient. And beyond the training range no
+        escape is left to cover for a network that stands still, so it had better extrapolate.
+        """
+        for stack in self._stacks():
+            stack.start_escape.fill_(-30)
+            stack.limits[..., 0], stack.limits[..., 1] = -100, 100
+        self._refresh()
+
     def copy_nodes(self, source: Self, chosen: Tensor) -> None:
         """Take the trained weights of the `chosen` nodes from another flow of this shape."""
         for own, other in zip(self._stacks(), source._stacks(), strict=True):

@@ -33,7 +33,8 @@ class ResidualFlow(StackedFlow):
     (True, True)
     """
 
-    recipe = Recipe(learning_rate=1e-2, batch_size=256, max_epochs=400, patience=24)
+    # Where a node is nearly a function of its parents, the stack magnifies the jitter of each step.
+    recipe = Recipe(learning_rate=3e-3, batch_size=256, max_epochs=400, patience=24)
     default_blocks = 12
     default_activation = "lipmish"
     min_width = 96

@@ -114,7 +114,9 @@ class StackedFlow(Flow):
 
     def _networks(self) -> list[Network]:
         """Return each block's network, with any constraint on the weights applied."""
-        return self.networks.unstack(*self.networks.matrices())
+        networks = self.networks.unstack(*self.networks.matrices())
+        # A training batch is too small to repay the work on the weights.
+        return networks if torch.is_grad_enabled() else [each.folded() for each in networks]
 
     @torch.no_grad()
     def _invert(

@@ -92,7 +92,7 @@ class KnownJoint:
 class Inference(Refinement):
     """The reverse divergence if given `numbers`, the forward one if given `z`, or their mean."""
 
-    recipe = Recipe(learning_rate=3e-3, batch_size=256, max_epochs=150, patience=10)
+    recipe = Recipe(learning_rate=3e-3, batch_size=256, max_epochs=120, patience=20)
 
     def __init__(self, posterior: Posterior, joint: KnownJoint | None):
         super().__init__()
@@ -104,17 +104,25 @@ class Inference(Refinement):
         losses = []
         if numbers is not None:
             # Every step should see some hundreds of draws, however few rows there are.
-            n_draws = max(NDRAWS if self.training else 8, 512 // len(x))
+            n_draws = max(4 if self.training else 8, 512 // len(x))
             losses.append(-self.elbo(x, numbers, n_draws, self.noise))
         if z is not None:
             losses.append(-self.posterior.log_prob(z, x).sum(1))
         return sum(losses)[:, None] / len(losses)
+
+    @torch.no_grad()
+    def resampled(self, x: Tensor, numbers: Tensor, noise: Noise, n_draws: int = 32) -> Tensor:
+        """Return for each row one of its draws, chosen by importance, which is nearer the truth."""
+        chosen = []
+        for rows in torch.arange(len(x), device=x.device).split(512):
+            z, log_q, _ = self.posterior.draw(x[rows], n_draws, noise)
+            log_weights = (self.joint(numbers[rows], z) - log_q).nan_to_num(-torch.inf)
+            gumbel = -(-noise.uniform(*log_q.shape, like=x).log()).log()
+            chosen.append(z.take_along_dim((log_weights + gumbel).argmax(1)[:, None, None], 1))
+        return torch.cat(chosen)[:, 0]
 
     def elbo(self, x: Tensor, numbers: Tensor, n_draws: int, noise: Noise) -> Tensor:
         """Estimate each row's ELBO, in the user's units."""
         return lower_bound(
             "elbo", lambda z: self.joint(numbers, z), self.posterior, x, n_draws, noise
         )
-
-
-NDRAWS = 4

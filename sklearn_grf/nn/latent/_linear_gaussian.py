@@ -20,9 +20,9 @@ def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> 
     x = x.double().clamp(-10, 10)
     x = (x - x.mean(0)) / x.std(0, correction=0).clamp(min=1e-6)
     network = _Network(structure, x.T @ x / n_rows, n_rows)
-    n_starts = 1 if structure.n_nodes > 300 else STARTS
+    n_starts, n_steps = (1, 50) if structure.n_nodes > 300 else (4, 1000)
     fits = [network.fit(noise, 100) for _ in range(n_starts)]
-    best = network.fit(noise, 50 if structure.n_nodes > 300 else 1000, min(fits, key=network.loss))
+    best = network.fit(noise, n_steps, min(fits, key=network.loss))
 
     precision = network.precision(best)
     hidden, cross = precision[n_columns:, n_columns:], precision[n_columns:, :n_columns]
@@ -33,12 +33,6 @@ def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> 
     deviation = torch.linalg.solve_triangular(factor, gaussian, upper=False, left=False)
     z = mean.repeat(copies, 1) + torch.cat([deviation, -deviation])[: copies * n_rows]
     return (z / z.std(0)).float()
-
-
-STARTS = 6
-WP = 1.0
-SP = 0.02
-SC = 1.0
 
 
 class _Network:
@@ -68,13 +62,11 @@ class _Network:
             0.5 * (marginal * self.covariance).sum() + log_scales.sum() + factor.diag().log().sum()
         )
         # Weak priors settle what the data leave open: the latents' scales, and how noise is split.
-        prior = (
-            WP * 0.5 * weights.square().sum()
-            + (
-                SP * (-2 * log_scales).exp()
-                + SC * (0.5 * (2 * log_scales).exp() - 0.5 * log_scales)
-            ).sum()
-        )
+        # The last one keeps each latent in use where that costs no likelihood.
+        influence = torch.zeros_like(log_scales).index_add(0, self.edges[1], weights.square())
+        variances = (2 * log_scales).exp()
+        prior = (0.5 * (influence + variances - log_scales) + 0.03 / variances).sum()
+        prior = prior - (influence[n_columns:] + 1e-6).log().sum()
         return (fit + prior / self.n_rows).nan_to_num(1e30) + 1e30 * (failed > 0)
 
     def fit(self, noise: Noise, n_steps: int, start: Tensor | None = None) -> Tensor:

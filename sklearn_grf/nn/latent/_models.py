@@ -16,6 +16,9 @@ from sklearn_grf.nn._conditionals import Mixture, TiedMixture
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
 
+#: Latents already make a column's distribution a mixture, so each conditional needs few parts.
+N_COMPONENTS = 4
+
 
 class LatentModel(nn.Module, ABC):
     """A distribution of standardised columns x and latents z."""
@@ -180,7 +183,7 @@ def make_model(
 ) -> LatentModel:
     """Build the model for a graph whose first nodes are the columns, which have these `axes`."""
     columns, latents = list(dag)[: len(axes)], list(dag)[len(axes) :]
-    all_axes, size = [*axes, *[Axis()] * len(latents)], 1 if decoder == "gaussian" else KP
+    all_axes, size = [*axes, *[Axis()] * len(latents)], 1 if decoder == "gaussian" else N_COMPONENTS
     if prior == "nodewise" and isinstance(decoder, str):
         structure = Structure.from_dag(dag, list(dag))
         return JointModel(NodewiseFlow(structure, architecture, generator, all_axes, size))
@@ -202,6 +205,3 @@ def make_model(
     structure = Structure.from_dag(dag, latents, columns if n_feeding else ())
     flow = None if prior == "normal" else FLOWS[prior](structure, architecture, generator)
     return SplitModel(flow, likelihood, (len(columns), len(latents)), 1 + n_feeding)
-
-
-KP = 4

@@ -22,13 +22,14 @@ class Draws(NamedTuple):
 
     z: Tensor
     log_q: Tensor
+    #: The log-probability of any discrete choices that the gradient of z does not see.
+    log_choice: Tensor | None = None
 
 
 class Posterior(nn.Module, ABC):
     """A distribution of standardised latents for each row."""
 
-    #: Whether the path derivative costs no more than the total one.
-    has_cheap_path = True
+    n_latent: int
 
     def sample(self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False) -> Tensor:
         """Return draws with gradients. `mirrored` pairs them, which steadies their mean."""
@@ -44,9 +45,11 @@ class Posterior(nn.Module, ABC):
         With `path`, the gradient of log q reaches the weights only through z.
         """
         z = self.sample(x, n_draws, noise)
-        with _frozen(self, path):
-            terms = self.log_prob(z.flatten(0, 1), x.repeat_interleave(n_draws, 0))
-        return Draws(z, (terms * weight).sum(1).view(len(x), n_draws))
+        return Draws(z, self._log_q(z, x, path, weight))
+
+    def draw_for_elbo(self, x: Tensor, n_draws: int, noise: Noise, weight: Tensor | float) -> Draws:
+        """Do as `draw`, with the gradient that suits the ELBO."""
+        return self.draw(x, n_draws, noise, torch.is_grad_enabled(), weight)
 
     @abstractmethod
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
@@ -55,6 +58,11 @@ class Posterior(nn.Module, ABC):
     @abstractmethod
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         """Turn noise into one z per row."""
+
+    def _log_q(self, z: Tensor, x: Tensor, path: bool, weight: Tensor | float) -> Tensor:
+        with _frozen(self, path):
+            terms = self.log_prob(z.flatten(0, 1), x.repeat_interleave(z.shape[1], 0))
+        return (terms * weight).sum(1).view(z.shape[:2])
 
     def _noise(
         self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool
@@ -66,11 +74,9 @@ class Posterior(nn.Module, ABC):
             gaussian = torch.cat([gaussian, -gaussian], 1)[:, :n_draws]
         return uniform.flatten(0, 1), gaussian.flatten(0, 1)
 
-    n_latent: int
-
 
 class NodewisePosterior(Posterior):
-    """Draws each latent given its parents' drawn values, with gradients by implicit differentiation."""
+    """Draws each latent given its parents' drawn values, with implicit gradients."""
 
     def __init__(self, flow: NodewiseFlow):
         super().__init__()
@@ -78,6 +84,28 @@ class NodewisePosterior(Posterior):
 
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
         return self.flow.log_prob(z, x)
+
+    def draw_for_elbo(self, x: Tensor, n_draws: int, noise: Noise, weight: Tensor | float) -> Draws:
+        """Differentiate within each chosen component, and leave the choices to the ELBO.
+
+        The implicit gradient moves weight between modes only through the rare draws between
+        them, and so could hardly remove a bad one. One draw alone gives no baseline, though.
+        """
+        if n_draws == 1 or not torch.is_grad_enabled():
+            return super().draw_for_elbo(x, n_draws, noise, weight)
+        choices = []
+
+        def step(_: Mechanisms, given: Mixture, uniform: Tensor, gaussian: Tensor) -> Tensor:
+            choices.append(given.log_choice(uniform).sum(0))
+            return given.draw(uniform, gaussian)
+
+        z = self.flow.descend(
+            step, self._noise(x, n_draws, noise, False), x.repeat_interleave(n_draws, 0)
+        )
+        z = z.reshape(len(x), n_draws, -1)
+        return Draws(
+            z, self._log_q(z, x, True, weight), torch.stack(choices).sum(0).view(z.shape[:2])
+        )
 
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         def step(_: Mechanisms, given: Mixture, *noise: Tensor) -> Tensor:
@@ -137,8 +165,6 @@ class GenerativePosterior(Posterior):
     ``grad_z log q = J^-T grad_noise log q``, and J is triangular.
     """
 
-    has_cheap_path = False
-
     def __init__(self, flow: Flow, indicators: _Indicators):
         super().__init__()
         self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
@@ -154,6 +180,9 @@ class GenerativePosterior(Posterior):
             score = self._score(gaussian, z, log_diagonal, log_q).view_as(drawn)
             log_q = log_q.detach() + (score * (drawn - drawn.detach())).sum(2)
         return Draws(drawn, log_q)
+
+    def draw_for_elbo(self, x: Tensor, n_draws: int, noise: Noise, weight: Tensor | float) -> Draws:
+        return self.draw(x, n_draws, noise, False, weight)  # the path derivative costs more here
 
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
         context = self.indicators(x)

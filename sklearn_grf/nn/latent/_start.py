@@ -32,6 +32,7 @@ def start_autoencoder(module: Autoencoder, x: Tensor, noise: Noise) -> None:
         x, z = model.sample(n_rows, noise).tensor_split([x.shape[1]], 1)
         posterior.flow.initialize(z, x, line_copies=1)
         posterior.flow.set_share(0.0)
+        posterior.flow.become_posterior()
 
 
 def _as_numbers(x: Tensor, model: JointModel) -> Tensor:

@@ -1,0 +1,144 @@
+"""The training loop, as users meet it."""
+
+import io
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
+from tqdm import tqdm
+
+from sklearn_grf import GraphicalFlowDensity
+from sklearn_grf.datasets import make_tree
+from sklearn_grf.training import _callbacks
+
+TREE = make_tree(4000, random_state=0)
+TRAIN, TEST = TREE.frame[:500], TREE.frame[3000:]
+
+
+def model(**parameters):
+    return GraphicalFlowDensity(TREE.dag, random_state=0, **parameters)
+
+
+class PressControlC(Callback):
+    def on_batch_end(self, net, **kwargs):
+        signal.raise_signal(signal.SIGINT)
+
+
+class Poison(Callback):
+    def on_grad_computed(self, net, named_parameters, **kwargs):
+        for _, weight in named_parameters if len(net.history) > 4 else ():
+            weight.data.fill_(np.nan)
+
+
+def test_control_c_stops_a_fit_and_keeps_the_earlier_model():
+    fitted = model(max_epochs=1).fit(TRAIN)
+    scores = fitted.score_samples(TEST)
+    for warm_start in (False, True):
+        with pytest.raises(KeyboardInterrupt):
+            fitted.set_params(callbacks=[PressControlC()], warm_start=warm_start).fit(TRAIN + 1)
+        assert_array_equal(fitted.score_samples(TEST), scores)
+
+
+def test_control_c_stops_a_search():
+    with pytest.raises(KeyboardInterrupt):
+        GridSearchCV(model(callbacks=[PressControlC()]), {"n_blocks": [1, 2]}).fit(TRAIN)
+
+
+def test_a_refused_table_keeps_the_earlier_model():
+    fitted = model(max_epochs=0).fit(TRAIN)
+    score = fitted.score(TEST)
+    with pytest.raises(ValueError, match="infinity"):
+        fitted.fit(TRAIN.assign(extra=np.inf))
+    assert (fitted.score(TEST), fitted.n_features_in_) == (score, 7)
+
+
+@pytest.mark.parametrize("flow", ["nodewise", "affine"])
+def test_divergence_warns_and_keeps_the_best_weights(flow):
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        diverged = model(flow=flow, callbacks=[Poison()]).fit(TRAIN)
+    assert len(diverged.history_) == 5
+    assert diverged.score(TEST) == model(flow=flow, max_epochs=4).fit(TRAIN).score(TEST)
+
+
+def test_training_stops_early_and_records_each_epoch():
+    history = model(patience=2, max_epochs=500).fit(TRAIN).history_
+    assert 2 < len(history) < 200
+    assert history[:, "epoch"] == list(range(1, len(history) + 1))
+    assert history[-1, "valid_loss"] < history[0, "valid_loss"]
+    assert isinstance(history[0, "batches", 0, "train_loss"], float)
+
+
+def test_skorch_callbacks_work():
+    callbacks = [
+        LRScheduler("StepLR", step_size=1, gamma=0.5),
+        EpochScoring(lambda net, X, y: len(X), name="rows"),
+        EarlyStopping(monitor="epoch", patience=2),
+    ]
+    history = model(callbacks=callbacks, learning_rate=0.01, patience=99).fit(TRAIN).history_
+    assert history[:, "learning_rate"] == [0.01, 0.005, 0.0025]
+    assert history[0, "rows"] == 100
+
+
+@pytest.mark.parametrize("flow", ["nodewise", "grf"])
+def test_warm_start_goes_on(flow):
+    fitted = model(flow=flow, max_epochs=3, warm_start=True).fit(TRAIN)
+    first = fitted.score(TEST)
+    assert fitted.set_params(max_epochs=10, patience=10).fit(TRAIN).score(TEST) > first + 0.1
+    assert len(fitted.history_) == 13
+
+
+def test_partial_fit_gains_from_later_chunks():
+    fitted = model().partial_fit(TREE.frame[:300])
+    first = fitted.score(TEST)
+    for start in range(300, 3000, 450):
+        fitted.partial_fit(TREE.frame[start : start + 450])
+    assert fitted.score(TEST) > first + 0.1
+
+
+def test_partial_fit_follows_drift_and_new_categories():
+    rng = np.random.default_rng(0)
+    old = pd.DataFrame({"site": rng.choice(["a", "b"], 500), "x": rng.normal(0, 1, 500)})
+    new = pd.DataFrame({"site": "c", "x": rng.normal(100, 1, 500)})
+    fitted = GraphicalFlowDensity([("site", "x")], random_state=0).partial_fit(old)
+    means = fitted.partial_fit(new).sample(3000, random_state=0).groupby("site").x.median()
+    assert means.round().to_dict() == {"a": 0, "b": 0, "c": 100}
+    drifted = new.assign(x=new.x + 50)
+    assert fitted.partial_fit(drifted).score(drifted) > -4
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "verbose", "search", "shown"),
+    [
+        (Terminal, 1, False, True),
+        (Terminal, 0, False, False),
+        (Terminal, 1, True, False),
+        (io.StringIO, 1, False, False),
+    ],
+)
+def test_progress_shows_only_to_a_person(monkeypatch, stream, verbose, search, shown):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(_callbacks, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    estimator = model(max_epochs=1, verbose=verbose)
+    (GridSearchCV(estimator, {}, cv=2) if search else estimator).fit(TRAIN)
+    assert ("Training" in sys.stderr.getvalue()) == shown
+
+
+def test_one_model_scores_from_many_threads():
+    fitted = model(max_epochs=5).fit(TRAIN)
+    gappy = TEST[:200].mask(np.eye(200, 7, dtype=bool))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(fitted.score_samples, [gappy] * 8))
+    for result in results:
+        assert_array_equal(result, fitted.score_samples(gappy))

@@ -1,0 +1,161 @@
+"""Model files."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from skorch.callbacks import EpochTimer
+
+import sklearn_grf as grf
+
+FILES = Path(__file__).parent / "models"
+ROWS = pd.read_csv(FILES / "rows.csv", dtype={"site": "category"})
+NUMBERS = ROWS[["dose", "level", "count"]]
+DAG = [("site", "dose"), ("dose", "level"), ("level", "count")]
+HIDDEN = [("z", name) for name in ROWS]
+SMALL = {"hidden_units": 6, "n_blocks": 1, "max_epochs": 2, "random_state": 0}
+DENSITY = grf.GraphicalFlowDensity(nx.DiGraph(DAG), **SMALL)
+MODELS = {
+    "density": (DENSITY, ROWS),
+    **{
+        flow: (grf.GraphicalFlowDensity(flow=flow, **SMALL), NUMBERS)
+        for flow in ["grf", "affine", "monotonic", "continuous"]
+    },
+    "vae": (grf.SIReNVAE(HIDDEN, latent={"z": (0, 1)}, **SMALL), ROWS),
+    "vae-grf": (grf.SIReNVAE(prior="grf", posterior="grf", **SMALL), NUMBERS),
+    "inverter": (grf.BNInverter(HIDDEN, **SMALL), ROWS),
+    "imputer": (grf.GraphicalImputer(DENSITY), NUMBERS.assign(site=ROWS.site)),
+    "detector": (grf.GraphicalOutlierDetector(DENSITY), ROWS),
+    "funnel": (grf.FunnelFlow(n_components=1, **SMALL), NUMBERS),
+}
+
+
+def fitted(name):
+    model, X = MODELS[name]
+    return model.fit(X, X.level * 2 + np.sin(np.arange(len(X))))
+
+
+def answers(model, X):
+    """Return what a model says about the first rows, as one list of numbers."""
+    if isinstance(model, grf.GraphicalImputer):
+        return model.transform(X[:3].assign(level=np.nan)).level.tolist()
+    methods = [name for name in ("score_samples", "transform") if hasattr(model, name)]
+    return np.concatenate([getattr(model, name)(X[:3]).ravel() for name in methods]).tolist()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_is_the_same(name, path):
+    model, X = fitted(name), MODELS[name][1]
+    grf.save(model, path)
+    loaded = grf.load(path)
+    assert answers(loaded, X) == answers(model, X)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert_array_equal(loaded.feature_names_in_, X.columns)
+    if hasattr(model, "partial_fit"):
+        assert loaded.sample(20, random_state=0).equals(model.sample(20, random_state=0))
+        assert loaded.history_[:, "valid_loss"] == model.history_[:, "valid_loss"]
+        assert np.isfinite(loaded.partial_fit(X).score(X))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_files_of_format_1_keep_opening(name):
+    expected = json.loads((FILES / "format-1" / "answers.json").read_text())[name]
+    loaded = grf.load(FILES / "format-1" / f"{name}.safetensors")
+    assert_allclose(answers(loaded, MODELS[name][1]), expected, rtol=1e-6, atol=1e-9)
+
+
+def test_a_model_from_a_gpu_opens_in_a_process_without_one(path):
+    model = fitted("density")
+    grf.save(pickle.loads(pickle.dumps(model)).set_params(device=torch.device("cuda")), path)
+    script = (
+        f"import sklearn_grf; m = sklearn_grf.load({str(path)!r}); print(m.score(m.sample(9, 0)))"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
+    on_cpu = grf.load(path).set_params(device="cpu")
+    assert float(printed) == on_cpu.score(on_cpu.sample(9, 0))
+    assert on_cpu.score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-9)
+
+
+def test_odd_names_categories_and_parameters_survive(path):
+    X = pd.DataFrame({3: pd.cut(ROWS.level, 3), 7: ROWS.level > 0, 1: ROWS.dose.astype("float32")})
+    model = grf.GraphicalFlowDensity(
+        [(3, 7)], max_epochs=np.int64(0), random_state=np.random.RandomState(0)
+    )
+    grf.save(model.set_output(transform="pandas").fit(X), path)
+    loaded = grf.load(path)
+    assert loaded.sample(9, random_state=0).equals(model.sample(9, random_state=0))
+    assert loaded.transform(X).equals(model.transform(X))
+
+
+def test_code_is_asked_for_and_never_lost_silently(path):
+    def log_joint(nodes):
+        return -(nodes["z"] ** 2) - (nodes["level"] - nodes["z"]) ** 2
+
+    X = ROWS[["level"]]
+    inverter = grf.BNInverter([("z", "level")], log_joint=log_joint, flow="affine", **SMALL).fit(X)
+    grf.save(inverter, path)
+    assert grf.load(path, log_joint=log_joint).score(X) == inverter.score(X)
+    with pytest.warns(UserWarning, match=r"load\(path, log_joint="):
+        bare = grf.load(path)
+    assert_array_equal(bare.transform(X), inverter.transform(X))
+    with pytest.raises(ValueError, match=r"load\(path, log_joint="):
+        bare.score(X)
+
+    vae = grf.SIReNVAE(decoder=torch.nn.Linear(2, 3), callbacks=[EpochTimer()], **SMALL).fit(
+        NUMBERS
+    )
+    grf.save(vae, path)
+    with pytest.raises(ValueError, match=r"load\(path, decoder="):
+        grf.load(path)
+    with pytest.raises(ValueError, match="decoder is not of the saved shape"):
+        grf.load(path, decoder=torch.nn.Linear(2, 6), callbacks=[])
+    with pytest.warns(UserWarning, match="callbacks"):
+        assert grf.load(path, decoder=torch.nn.Linear(2, 3)).score(NUMBERS) == vae.score(NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ((FILES / "format-1" / "density.safetensors").read_bytes()[:-10], "truncated"),
+        (pickle.dumps([1, 2, 3]), "pickle or joblib"),
+        (safetensors.numpy.save({"x": np.ones(1)}), "no model"),
+        (safetensors.numpy.save({}, {"sklearn_grf_format": "2"}), "Upgrade"),
+        (
+            safetensors.numpy.save({}, {"sklearn_grf_format": "1", "model": '{"eval": "1"}'}),
+            "damaged",
+        ),
+    ],
+    ids=["truncated", "pickle", "foreign", "newer", "unknown type"],
+)
+def test_bad_files_are_explained(path, content, message):
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        grf.load(path)
+
+
+def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    path.write_bytes(b"earlier")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        grf.save(fitted("density"), path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"earlier"]
