@@ -24,7 +24,6 @@ myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 
 autodoc_default_options = {
-    "members": True,
     # The methods of these bases are described in their own libraries' manuals.
     "inherited-members": "BaseEstimator,_MetadataRequester,_SetOutputMixin,Module,BaseException",
 }
@@ -39,13 +38,14 @@ sphinx_gallery_conf = {
     "filename_pattern": rf"plot_{skipped}\w+\.py$",
     "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,
+    "write_computation_times": False,  # those pages load scripts from the network
 }
 
 
-def skip_metadata_routing(app, what, name, obj, skip, options):
-    """Leave out the methods that scikit-learn adds, whose text refers to its own manual."""
-    return True if re.fullmatch(r"set_\w+_request", name) else None
+def skip_member(app, what, name, obj, skip, options):
+    """Leave out scikit-learn's routing methods, and `fit_predict`, which no estimator offers."""
+    return True if re.fullmatch(r"set_\w+_request|fit_predict", name) else None
 
 
 def setup(app):
-    app.connect("autodoc-skip-member", skip_metadata_routing)
+    app.connect("autodoc-skip-member", skip_member)
