@@ -55,7 +55,7 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
     Notes
     -----
     Categories, missing cells, evidence and interventions are not supported, and ties are
-    dequantised. A curve that winds around, as a spiral does, is not unrolled.
+    dequantised. A curve that is closed or tightly wound may stay folded.
 
     Examples
     --------

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from sklearn_grf.graph import Structure
 from sklearn_grf.graph._masks import build_masks
 from sklearn_grf.nn._activations import ACTIVATIONS
+from sklearn_grf.nn._conditionals import Conditional
 from sklearn_grf.nn._density import DequantizedDensity
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
 from sklearn_grf.nn.flows._masked import MaskedNetworks
@@ -91,14 +92,12 @@ class Funnel(Flow):
         """Return the row whose kept coordinates are z, and whose others are at their mean."""
         padded = torch.nn.functional.pad(z, (0, len(self.centre) - self.n_kept))
         levels = torch.special.ndtri((torch.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES).tolist()
-        means = self.density.apply_conditionals(
-            lambda given, value: (
-                sum(given.value_from_normal(torch.full_like(value, level)) for level in levels)
-                / _N_QUANTILES
-            ),
-            padded,
-            None,
-        )
+
+        def mean(given: Conditional, value: Tensor) -> Tensor:
+            quantiles = [given.value_from_normal(torch.full_like(value, y)) for y in levels]
+            return torch.stack(quantiles).mean(0)
+
+        means = self.density.apply_conditionals(mean, padded, None)
         return self.decode(torch.cat([z, means[:, self.n_kept :]], 1))
 
     @torch.no_grad()
