@@ -1,0 +1,1 @@
+"""The experiments of Mouton (2023), which `benchmarks.thesis` runs."""

@@ -1,0 +1,37 @@
+"""The two size budgets of chapter 5."""
+
+from bisect import bisect_right
+
+from torch import Generator
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn.flows import FLOWS, Architecture
+
+#: The greatest number of learnt weights.
+BUDGETS = {"small": 5000, "large": 15_000}
+
+_FLOWS = ("affine", "monotonic", "continuous", "grf")
+
+# The depths of Tables A.1 and A.2, for each of `_FLOWS`. The stand-in has those of MEHRA.
+_DEPTHS = {
+    "circuit": {"small": (4, 2, 3, 8), "large": (9, 4, 5, 17)},
+    "tree": {"small": (4, 2, 3, 8), "large": (10, 4, 5, 15)},
+    "protein": {"small": (4, 1, 3, 9), "large": (9, 3, 5, 28)},
+    "ecoli": {"small": (4, 1, 3, 9), "large": (9, 3, 5, 16)},
+    "air": {"small": (4, 1, 3, 9), "large": (9, 3, 5, 17)},
+}
+
+_MAX_WIDTH = 1024
+
+
+def size(name: str, budget: str, flow: str, structure: Structure, least_depth: int = 1) -> dict:
+    """Return the thesis's `n_blocks`, and the most `hidden_units` that the budget then allows."""
+    depth = max(_DEPTHS[name][budget][_FLOWS.index(flow)], least_depth)
+
+    def n_weights(width: int) -> int:
+        return FLOWS[flow](structure, Architecture(depth, (width,)), Generator()).n_weights
+
+    # Every node needs a unit, even where that alone overruns the budget.
+    widths = range(structure.n_nodes, _MAX_WIDTH + 1)
+    n_allowed = bisect_right(widths, BUDGETS[budget], key=n_weights)
+    return {"n_blocks": depth, "hidden_units": widths[max(n_allowed - 1, 0)]}
