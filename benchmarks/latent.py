@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import torch
 from skorch.callbacks import Callback
@@ -11,6 +12,7 @@ from benchmarks.harness import Metrics, Study, Timer, Trial, main
 from benchmarks.studies.hidden import HiddenProblem, load_hidden
 from sklearn_grf import BNInverter, SIReNVAE
 from sklearn_grf.datasets import make_one_hot
+from sklearn_grf.metrics import mutual_information
 
 
 def _fit(model: Any, problem: HiddenProblem, trial: Trial) -> Metrics:
@@ -39,6 +41,24 @@ def one_hot(_: None, trial: Trial, **parameters: Any) -> Metrics:
     # Equal rows share their Monte Carlo noise, so only many draws can average it out.
     vae = SIReNVAE(n_components=2, decoder="gaussian", n_score_samples=50_000, **parameters)
     return _fit(vae, HiddenProblem(None, train, train.drop_duplicates(), np.log(5)), trial)
+
+
+def _recognise(problem: HiddenProblem, trial: Trial) -> Metrics:
+    """Count the latents that tell most about their own counterpart, among unrelated nodes.
+
+    A node is unrelated to a latent if it is neither its ancestor nor its descendant.
+    """
+    dag, truth = problem.network.dag, problem.network.frame[: trial.rows(2000)]
+    vae = SIReNVAE(dag, random_state=trial.seed, **{"max_epochs": 0} if trial.quick else {})
+    means = (
+        vae.set_output(transform="pandas").fit(problem.train).transform(truth[list(problem.train)])
+    )
+    matrix = mutual_information(
+        means, truth, n_steps=trial.rows(2000) // 10, random_state=trial.seed
+    )
+    related = {name: nx.ancestors(dag, name) | nx.descendants(dag, name) for name in means}
+    own = [matrix.loc[name].drop(list(related[name])).idxmax() == name for name in means]
+    return {"recognised": sum(own)}
 
 
 class _StepCost(Callback):
@@ -92,6 +112,12 @@ STUDIES = [
         | {f"{name}-small": partial(load_hidden, name, small=True) for name in _LEARNT},
         methods={"vae": learn},
         metrics={"gap": "Gap, nats per row", "inactive": "Inactive latents", **_FIT},
+    ),
+    Study(
+        cases={"ecoli-information": partial(load_hidden, "ecoli")},
+        methods={"information": _recognise},
+        metrics={"recognised": "Latents, of 15, that tell most about their own counterpart"},
+        slow=["information"],
     ),
     Study(cases={"one-hot": lambda trial: None}, methods={"vae": one_hot}, metrics=_FIT),
     Study(

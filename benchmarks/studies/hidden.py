@@ -11,14 +11,14 @@ from joblib import Memory
 from scipy import stats
 from sklearn.utils import Bunch
 
-from benchmarks.harness import RESULTS, Trial
+from benchmarks.harness import RESULTS, Skip, Trial
 from benchmarks.reference import read_network
 from sklearn_grf import datasets
 
 
 @dataclass(frozen=True)
 class HiddenProblem:
-    """A network, observed rows to fit and to score, and the true mean of -log p(x) on the latter."""
+    """A network, observed rows to fit and to score, and the true -log p(x) of the latter."""
 
     network: Bunch
     train: pd.DataFrame
@@ -43,7 +43,9 @@ NETWORKS: dict[str, Callable[..., Bunch]] = {
 
 
 def load_hidden(name: str, trial: Trial, small: bool = False) -> HiddenProblem:
-    """Draw 10,000 rows to fit, or twice as many as there are nodes. All seeds share the test rows."""
+    """Draw 10,000 rows to fit, or two for each node. All seeds share the test rows."""
+    if trial.quick and name in ("ecoli", "arth"):
+        raise Skip("a quick run takes the small networks only")
     test, true_nll = _test_rows(name, trial.rows(5000))
     network = NETWORKS[name](trial.rows(10_000), random_state=trial.seed)
     train = network.frame[network.observed]

@@ -130,12 +130,12 @@ class GraphicalEstimator(BaseEstimator):
     def _atomically(self, change: Callable[[Self], None]) -> Self:
         """Apply a change to a copy, and take over its state only once that has worked."""
         new = object.__new__(type(self))
-        vars(new).update(vars(self), _copies=Copies())
+        new.__dict__ = self.__dict__ | {"_copies": Copies()}
         change(new)
         new.module_.cpu().eval()
         new.column_types_ = new._table.types
         new._copies = Copies()
-        self.__dict__ = vars(new)
+        self.__dict__ = new.__dict__
         return self
 
     def _start(self, X: Any, y: Any) -> None:
@@ -163,7 +163,7 @@ class GraphicalEstimator(BaseEstimator):
 
     def _resume(self, X: Any, y: Any, settings: Settings) -> None:
         numbers = self._table.layout.read(self._checked(X))
-        self.module_: Objective = copy.deepcopy(self.module_).to(settings.device)
+        self.module_: Any = copy.deepcopy(self.module_).to(settings.device)
         self._train_further(self._training_values(numbers), numbers, y, settings)
 
     def _run(self, module: Objective, data: dict[str, Tensor], settings: Settings) -> None:

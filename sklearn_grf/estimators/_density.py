@@ -188,8 +188,8 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             changed = to_numpy(world != x) & ~np.isnan(chunk.numbers)
             changed[:, list(query.do)] = True
             numbers = chunk.numbers.astype(np.float64)
-            for j in np.flatnonzero(changed.any(axis=0)):
-                new = query.decode(int(j), to_numpy(world[:, j]))
+            for j in np.flatnonzero(changed.any(axis=0)).tolist():
+                new = query.decode(j, to_numpy(world[:, j]))
                 numbers[:, j] = np.where(changed[:, j], new, numbers[:, j])
             parts.append(numbers)
             reached.append(changed)
@@ -224,9 +224,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             gaps = np.isnan(chunk.numbers)
             rows = gaps.any(axis=1)
             module = self._module(chunk.values.dtype)
-            draws = (
-                to_numpy(module.complete(chunk.values[rows], size, seed)) if rows.any() else None
-            )
+            draws = to_numpy(module.complete(chunk.values[rows], size, seed))
             filled = np.repeat(chunk.numbers[None].astype(np.float64), n_draws or 1, axis=0)
             for j in np.flatnonzero(gaps.any(axis=0)).tolist():
                 values = draws[gaps[rows, j], :, j]

@@ -229,7 +229,8 @@ class BNInverter(PosteriorMixin):
             "likelihood",
         ):
             raise ValueError(
-                f"objective={self.objective!r} needs a function as log_joint, not {self.log_joint!r}."
+                f"objective={self.objective!r} needs a function as log_joint, "
+                f"not {self.log_joint!r}."
             )
 
     def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
@@ -238,7 +239,7 @@ class BNInverter(PosteriorMixin):
             self._read_y(y, X)
         if self.dag is None and self.latent is None and not simulated:
             raise ValueError("With dag=None, name the hidden nodes of log_joint in latent=[...].")
-        self._bind(labels, X.shape[1], _names_in(y) if simulated else None, known=True)
+        self._bind(labels, X.shape[1], _names_in(y) if simulated else [], known=True)
         layout = layout_of(X, list(self.dag_)[: X.shape[1]], self.column_types)
         numbers = layout.read(X)
         x, settings = self._describe(layout, numbers, self.column_types), self._settings()
@@ -276,23 +277,22 @@ class BNInverter(PosteriorMixin):
 
     def _build(self) -> Inference:
         generator = Generator().manual_seed(self._seed)
-        return Inference(
-            self._new_posterior(self._flow, generator, generative=self._generative), None
-        )
+        return Inference(self._new_posterior(self._flow, generator, generative=self._generative))
 
     def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
-        posterior, data, joint = self.module_.posterior, {"x": x}, None
+        posterior, data = self.module_.posterior, {"x": x}
+        objective = Inference(posterior)
         if self._objective() != "elbo":
             data["z"] = torch.from_numpy(self._latents.encode(self._read_y(y, x))[0]).to(x)
         if self._objective() != "likelihood":
             joint, data["numbers"] = self._known_joint(self._latents), self._as_tensor(numbers)
             z = posterior.sample(x[:500], 4, FreshNoise(self._seed, x.device))
             joint.check(data["numbers"][:500], z)
-            if "z" not in data:
-                # The ELBO is worst on rare rows, and repeating a row biases no posterior.
-                rarest = x.abs().amax(1).topk(len(x) // 200).indices.repeat(10)
-                data = {name: torch.cat([rows, rows[rarest]]) for name, rows in data.items()}
-        objective = Inference(posterior, joint)
+            objective = Inference(posterior, joint)
+        if self._objective() == "elbo":
+            # The ELBO is worst on rare rows, and repeating a row biases no posterior.
+            rarest = x.abs().amax(1).topk(len(x) // 200).indices.repeat(10)
+            data = {name: torch.cat([rows, rows[rarest]]) for name, rows in data.items()}
         if not isinstance(posterior, NodewisePosterior):
             objective.recipe = replace(objective.recipe, learning_rate=1e-2, max_epochs=400)
         objective.resume()

@@ -105,9 +105,7 @@ class PosteriorMixin(TransformerMixin, GraphicalEstimator):
         """Return by how much a row's cells multiply when it gets this many draws of all nodes."""
         return -(-n_draws * len(self.dag_) // self.n_features_in_)
 
-    def _bind(
-        self, labels: list | None, n_columns: int, default_names: list | None, known: bool
-    ) -> None:
+    def _bind(self, labels: list | None, n_columns: int, default_names: list, known: bool) -> None:
         """Set the graphs and the latents' names. `default_names` serve where there is no graph."""
         dag, latent = self.dag, self.latent
         if dag is None:

@@ -72,6 +72,8 @@ def condition(
     terms, effective_size = torch.full_like(x, torch.nan), x.new_full((len(x),), torch.inf)
     draws = x[:, None].repeat(1, n_draws, 1)
     gaps = x.isnan().cpu().numpy()
+    if not len(x):
+        return Conditioned(terms, draws, effective_size)
     unknown = informed_gaps(flow.structure, gaps)
     puzzle_of = _label_puzzles(flow.structure, gaps, unknown)
     rows, nodes = np.nonzero(puzzle_of >= 0)

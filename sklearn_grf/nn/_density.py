@@ -89,27 +89,37 @@ class NodewiseDensity(Objective):
         super().__init__()
         self.flow, self.recipe = flow, flow.recipe
         self.incumbent: Tensor | None = None
+        self.retired_losses: Tensor | None = None
 
     def forward(
         self, x: Tensor, weight: Tensor | None = None, context: Tensor | None = None
     ) -> Tensor:
         loss = -self.flow.log_prob(x, context)
-        return loss if weight is None else loss * weight
+        loss = loss if weight is None else loss * weight
+        return loss if self.retired_losses is None else loss + self.retired_losses
 
     def initialize(self, **data: Tensor) -> None:
         """Fit the closed-form start to the training data, or to an even part of a large table."""
-        self.flow.initialize(**{name: thinned(rows) for name, rows in data.items()})
+        some = {name: thinned(rows) for name, rows in data.items()}
+        self.flow.initialize(some["x"], some.get("context"), some.get("weight"))
         self.flow.set_share(1.0)
 
     def resume(self) -> None:
         self.incumbent = self.flow.gather("share")
         self.flow.set_share(1.0)
 
+    def retire(self, finished: Tensor, losses: Tensor) -> Tensor:
+        self.flow.leave_out(finished)
+        self.retired_losses = losses.where(finished, 0).float()
+        return finished
+
     def copy_terms(self, source: Self, chosen: Tensor) -> None:
         self.flow.copy_nodes(source.flow, chosen)
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
         """Give each network the share that held-out rows support, which may be none."""
+        self.flow.leave_out(None)
+        self.retired_losses = None
         if held_out_losses is not None:
             self.flow.set_share(0.0 if self.incumbent is None else self.incumbent)
             incumbent, base = self.flow.gather("share"), held_out_losses()

@@ -39,6 +39,10 @@ class Objective(nn.Module):
         if chosen.any():
             self.load_state_dict(source.state_dict())
 
+    def retire(self, finished: Tensor, losses: Tensor) -> Tensor:
+        """Offer to stop computing the `finished` terms; return those that now stay at `losses`."""
+        return torch.zeros_like(finished)
+
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
         """Finish training, given a way to measure the model on held-out rows, if there are any."""
 

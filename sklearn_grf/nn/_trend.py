@@ -85,7 +85,7 @@ def fit_trend(
     def discount(residual: Tensor) -> Tensor:
         return _discount(residual, 3.5 * _spread(residual, weight).maximum(least))
 
-    for _ in range(4 if features.shape[1] <= 64 else 2):
+    for _ in range(3 if features.shape[1] <= 64 else 2):
         line = _regress(design, target, trust * robust, [features.shape[1]], line_copies or 1)
         robust = discount(line.left_out)
     scale, escape, best = _fit_noise(
@@ -103,7 +103,7 @@ def fit_trend(
         basis, count = curve.basis(clipped), weight.sum(1, keepdim=True)
         # A quadratic must beat the line, and the whole basis must beat whichever won.
         for blocks, margin in ([size - 1], 1e-4), ([size - 1, size, size], 5e-4):
-            for _ in range(2):
+            for _ in range(2 if len(blocks) > 1 else 1):
                 bent = _regress(basis[:, : 1 + sum(blocks)], remainder, trust * robust, blocks)
                 robust = discount(bent.left_out)
             *noise, likelihood = _fit_noise(bent.left_out, weight, prior_count=1)
@@ -173,7 +173,10 @@ def _regress(
         penalty = (used @ member * variance / (solution.square() @ member + 1e-30)).clamp(max=1e8)
 
     coefficients = solution[:, None]
-    leverage = ((inverse @ design) * weighted).sum(1)
+    if design.shape[2] > 100 * design.shape[1]:  # then no row has much, and the mean will do
+        leverage = used.sum(1, keepdim=True) / design.shape[2]
+    else:
+        leverage = ((inverse @ design) * weighted).sum(1)
     error = target - (coefficients @ design)[:, 0]
     return _Regression(
         coefficients, error / (1 - copies * leverage).clamp(min=1e-3 if copies == 1 else 0.3)
@@ -207,7 +210,7 @@ def _fit_noise(
     """
     count = weight.sum(1, keepdim=True)
     scale, escape = _spread(residual, weight), (1 / (count + 100))
-    for _ in range(6):
+    for _ in range(4):
         r = residual / scale
         core = torch.log1p(-escape) - 0.5 * r.square().clamp(max=600)
         odds = core - escape.log() - log_escape(r)

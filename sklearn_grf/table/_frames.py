@@ -145,7 +145,8 @@ class Layout:
         """Return the form of a table of this library with other, numeric, columns."""
         dtype = "float64" if self.library in ("numpy", "pandas") else "Float64"
         labels = labels if self.library in ("numpy", "pandas") else list(map(str, labels))
-        return Layout(self.library, labels, *([each] * len(labels) for each in (dtype, None, None)))
+        size = len(labels)
+        return Layout(self.library, labels, [dtype] * size, [None] * size, [None] * size)
 
     def with_binary_columns(self, numbers: NDArray) -> "Layout":
         """Make each numeric column that holds only zeros and ones categorical."""
@@ -158,9 +159,10 @@ class Layout:
         categories, declared = list(self.categories), list(self.declared)
         for j, known in self._coded.items():
             more = _column(X, j).dropna().drop_duplicates().tolist()
-            categories[j] = list(dict.fromkeys([*known, *more]))
-            check_category_count(len(categories[j]), self.labels[j])
-            declared[j] = declared[j] and list(dict.fromkeys([*declared[j], *more]))
+            categories[j] = seen = list(dict.fromkeys([*known, *more]))
+            check_category_count(len(seen), self.labels[j])
+            if listed := declared[j]:
+                declared[j] = list(dict.fromkeys([*listed, *more]))
         return replace(self, categories=categories, declared=declared)
 
     def codes(self, j: int, column: pd.Series) -> NDArray:
@@ -203,10 +205,11 @@ class Layout:
         }
 
     def _foreign_series(self, label: str, values: NDArray, dtype: str, listed: list | None) -> Any:
+        backend: Any = self.library
         if values.dtype == object:
-            series = nw.new_series(label, values.tolist(), backend=self.library)
+            series = nw.new_series(label, values.tolist(), backend=backend)
         else:
-            series = nw.new_series(label, values, backend=self.library).fill_nan(None)
+            series = nw.new_series(label, values, backend=backend).fill_nan(None)
         if dtype.startswith(("Int", "UInt")) and not _fits(values, dtype):
             return series
         if listed is not None:

@@ -167,7 +167,7 @@ class Table:
             valid, expected = np.isfinite(numbers), "a finite number"
         if not valid.all():
             raise ValueError(
-                f"{given[~valid].tolist()[0]!r} is not a value of {label!r}, which takes {expected}."
+                f"{given[~valid].tolist()[0]!r} is not a value of {label!r}: give {expected}."
             )
         return numbers
 

@@ -92,8 +92,27 @@ class AverageWeights(Callback):
             torch._foreach_copy_(self.weights_, self.average_)
 
 
+TOL = 5e-4
+PF = 0.8
+DECAY = 0.7
+
+
+class _Plateau:
+    """Counts the epochs since each of some losses last fell by more than a tolerance."""
+
+    def __init__(self, loss: Tensor):
+        self.mark, self.waited = loss, torch.zeros_like(loss)
+
+    def update(self, loss: Tensor, tolerance: float) -> Tensor:
+        fell = loss < self.mark - tolerance
+        self.mark, self.waited = loss.where(fell, self.mark), (self.waited + 1) * ~fell
+        return self.waited
+
+
 class KeepBest(Callback):
     """Keep each term's best weights, lower the rate on a plateau, and stop on a long one.
+
+    A term that has stalled is retired before the others, if its model allows.
 
     Parameters
     ----------
@@ -109,11 +128,13 @@ class KeepBest(Callback):
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.best_ = copy.deepcopy(net.objective)
-        self.first_ = self.least_ = self.last_ = torch.full((1,), torch.inf, device=net.device)
+        self.first_ = torch.full((1,), torch.inf, device=net.device)
         if self.held_out is not None:
-            self.first_ = self.least_ = self._losses(net).mean(0).nan_to_num(torch.inf)
-        self.mark_, self.waited_, self.n_epochs_ = self.least_.sum(), 0, 0
-        self.worst_ = -torch.inf
+            self.first_ = self._losses(net).mean(0).nan_to_num(torch.inf)
+        self.least_ = self.last_ = self.first_
+        self.total_plateau_, self.plateaus_ = _Plateau(self.first_.sum()), _Plateau(self.first_)
+        self.retired_ = torch.zeros_like(self.first_, dtype=torch.bool)
+        self.n_epochs_, self.worst_ = 0, -torch.inf
 
     def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.warming_up_ = net.objective.begin_epoch(len(net.history) - 1)
@@ -129,24 +150,31 @@ class KeepBest(Callback):
 
     def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.last_ = torch.as_tensor(self.total_) / self.count_
+        self.n_epochs_, self.worst_ = self.n_epochs_ + 1, max(self.worst_, float(self.last_.sum()))
         # Within one nat over all the rows, the longer training is the better bet.
-        better = self.last_.isfinite() & (self.last_ < self.least_ + 1 / self.count_)
+        better = (
+            self.last_.isfinite() & (self.last_ < self.least_ + 1 / self.count_) & ~self.retired_
+        )
         self.best_.copy_terms(net.objective, better)
         self.least_ = torch.where(better, self.last_.minimum(self.least_), self.least_)
+
         net.history.record("learning_rate", net.optimizer_.param_groups[0]["lr"])
-        self.waited_, self.n_epochs_ = self.waited_ + 1, self.n_epochs_ + 1
-        self.worst_ = max(self.worst_, float(self.last_.sum()))
-        gained = float((self.first_ - self.least_).sum().nan_to_num(0, 0, 0))
-        tolerance = max(1e-3, 1e-4 * len(self.last_), 1e-3 * min(gained, 2 * len(self.last_)))
-        if self.warming_up_ or self.least_.sum() < self.mark_ - tolerance:
-            self.mark_, self.waited_ = self.least_.sum(), 0
-        elif self.waited_ % max(1, self.patience // 4) == 0:
+        tolerance = -torch.inf if self.warming_up_ else max(1e-3, 1e-4 * len(self.last_))
+        waited = int(self.total_plateau_.update(self.least_.sum(), tolerance))
+        if waited and waited % max(1, self.patience // 4) == 0:
             for group in net.optimizer_.param_groups:
-                group["lr"] *= 0.7
+                group["lr"] *= DECAY
+        stalled = self.plateaus_.update(self.least_, min(tolerance, TOL)) >= PF * self.patience
+        if not net.compile and (stalled != self.retired_).any():  # or it would compile again
+            self.retired_ = net.objective.retire(stalled, self.least_)
 
     def is_finished(self) -> bool:
         """Return whether more epochs would be wasted."""
-        return self.waited_ >= self.patience or bool(self.last_.isnan().any())
+        return bool(
+            self.total_plateau_.waited >= self.patience
+            or self.retired_.all()
+            or self.last_.isnan().any()
+        )
 
     def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         if self.last_.isnan().any() or self.worst_ > self.first_.sum() + 3 * len(self.first_) + 3:

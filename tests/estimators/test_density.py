@@ -251,3 +251,11 @@ print(states() == before)
     )
     assert first == second
     assert first.split()[-1] == b"True"
+
+
+def test_a_job_that_is_too_large_is_refused():
+    with pytest.raises(ValueError, match="limit"):
+        fit(np.zeros((2, 100_000)), None)
+    categories = pd.DataFrame(np.arange(2000)[:, None].repeat(10, 1) % 1000).astype("category")
+    with pytest.raises(ValueError, match="limit"):
+        fit(categories, None)

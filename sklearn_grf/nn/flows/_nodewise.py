@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,9 @@ from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 
 #: For some nodes, a map from the value that the node would take to the one that it is given.
 Interventions = Mapping[int, Callable[[Tensor], Tensor]]
+
+#: The limit on the weights that read parents, which keeps training within about 8 GB.
+MAX_WEIGHTS = 30_000_000
 
 # Without gradients, work goes in tiles of about this many nodes times rows, which fit a cache.
 _TILE = 2**13
@@ -44,7 +48,7 @@ class NodewiseFlow(Flow):
         The number of Gaussians in each mixture.
     """
 
-    recipe = Recipe(learning_rate=2e-2, batch_size=512, max_epochs=120, patience=8)
+    recipe = Recipe(learning_rate=2e-2, batch_size=512, max_epochs=120, patience=12)
 
     def __init__(
         self,
@@ -62,12 +66,15 @@ class NodewiseFlow(Flow):
             activation=ACTIVATIONS.get(architecture.activation or "", nn.functional.silu),
             n_components=n_components,
         )
+        _check_size(structure, self.axes.axes, blueprint)
         groups = list(_group(structure, self.axes.axes))
         self.stacks = nn.ModuleList(Stack(own, self.axes, blueprint, generator) for own in groups)
         self.seed = int(torch.randint(2**31, (), generator=generator))
         self._order = np.argsort([node for own in groups for node in own])
         self._stack_of = np.repeat(range(len(groups)), list(map(len, groups)))[self._order]
         self._place_of = np.concatenate([np.arange(len(own)) for own in groups])[self._order]
+        self._active: list[Tensor | None] | None = None
+        self._plans: dict[bool, list[Mechanisms]] = {}
         self.register_load_state_dict_post_hook(_refresh_after_loading)
         self._refresh()
 
@@ -120,7 +127,7 @@ class NodewiseFlow(Flow):
         """Return ``function(conditional, value, *more)`` for each node, given its parents in x."""
         inputs = self.stack_inputs(x, context)
         tables = [inputs, *(table.T for table in more)]
-        result = x.new_empty(x.shape[::-1])
+        result = x.new_zeros(x.shape[::-1])
         for part in self.plan(by_generation=False):
             own = [table.index_select(0, part.nodes) for table in tables]
             tiles = [
@@ -146,8 +153,9 @@ class NodewiseFlow(Flow):
                 for rows in _tiles(part, inputs.shape[1])
             ]
             inputs.index_copy_(0, part.nodes, _join(tiles))
-            for node in do.keys() & set(part.nodes.tolist()) if do else ():
-                inputs[node] = do[node](inputs[node])
+            if do:
+                for node in do.keys() & set(part.nodes.tolist()):
+                    inputs[node] = do[node](inputs[node])
         return inputs[: self.structure.n_nodes].T
 
     def stack_inputs(self, x: Tensor, context: Tensor | None) -> Tensor:
@@ -161,9 +169,14 @@ class NodewiseFlow(Flow):
         Outside training the parts are kept, until the module's mode, dtype or device is set.
         """
         is_live = self.training or torch.is_grad_enabled()
-        if is_live and not by_generation:
-            stacks = zip(self._stacks(), self._curved, strict=True)
-            return [stack.select(None, self.axes, curved, True) for stack, curved in stacks]
+        if (is_live or self._active is not None) and not by_generation:
+            return [
+                stack.select(index, self.axes, curved, network=True)
+                for stack, curved, index in zip(
+                    self._stacks(), self._curved, self._active or repeat(None), strict=False
+                )
+                if index is None or len(index)
+            ]
         if is_live or by_generation not in self._plans:
             groups = self.structure.generations if by_generation else [range(len(self._needs))]
             parts = [
@@ -230,6 +243,16 @@ class NodewiseFlow(Flow):
             stack.limits[..., 0], stack.limits[..., 1] = -100, 100
         self._refresh()
 
+    def leave_out(self, nodes: Tensor | None) -> None:
+        """Give a score of 0, at no cost, to the nodes where `nodes` is true; None for none."""
+        self._active = None
+        if nodes is not None and nodes.any():
+            kept = [(~nodes[stack.nodes]).nonzero()[:, 0] for stack in self._stacks()]
+            pairs = zip(kept, self._stacks(), strict=True)
+            self._active = [
+                None if len(index) == len(stack.nodes) else index for index, stack in pairs
+            ]
+
     def copy_nodes(self, source: Self, chosen: Tensor) -> None:
         """Take the trained weights of the `chosen` nodes from another flow of this shape."""
         for own, other in zip(self._stacks(), source._stacks(), strict=True):
@@ -257,7 +280,7 @@ class NodewiseFlow(Flow):
         needs = [stack.needs() for stack in self._stacks()]
         self._curved = [bool((own % 2).any()) for own in needs]
         self._needs = torch.cat(needs).cpu().numpy()[self._order]
-        self._plans: dict[bool, list[Mechanisms]] = {}
+        self._plans = {}
 
 
 def _refresh_after_loading(flow: NodewiseFlow, _: Any) -> None:
@@ -273,6 +296,21 @@ def _tiles(part: Mechanisms, n_rows: int) -> list[slice]:
 
 def _join(tiles: list[Tensor]) -> Tensor:
     return tiles[0] if len(tiles) == 1 else torch.cat(tiles, 1)
+
+
+def _check_size(structure: Structure, axes: Sequence[Axis], blueprint: Blueprint) -> None:
+    widths = [axis.n_levels or 1 for axis in axes]
+    n_weights = sum(
+        sum(widths[parent] for parent in parents)
+        * (blueprint.widths[0] + (axis.n_levels or 3 * blueprint.n_components))
+        for parents, axis in zip(structure.parents, axes, strict=False)
+    )
+    if n_weights > MAX_WEIGHTS:
+        raise ValueError(
+            f"The graph's edges need {n_weights:,} weights, above the limit of {MAX_WEIGHTS:,} "
+            "(about 1,000 fully connected columns; each category counts as a column). Give a "
+            "sparser graph, or group rare categories."
+        )
 
 
 def _group(structure: Structure, axes: Sequence[Axis]) -> Iterator[dict[int, Sequence[Feature]]]:

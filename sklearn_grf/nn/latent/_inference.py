@@ -89,16 +89,20 @@ class KnownJoint:
             )
 
 
+def _no_joint(numbers: Tensor, z: Tensor) -> Tensor:
+    raise ValueError("The ELBO needs a joint.")
+
+
 class Inference(Refinement):
     """The reverse divergence if given `numbers`, the forward one if given `z`, or their mean."""
 
     recipe = Recipe(learning_rate=3e-3, batch_size=256, max_epochs=120, patience=20)
 
-    def __init__(self, posterior: Posterior, joint: KnownJoint | None):
+    def __init__(self, posterior: Posterior, joint: Callable[[Tensor, Tensor], Tensor] = _no_joint):
         super().__init__()
         self.posterior = posterior
         # Behind a closure, copies of this module share the user's function and never train it.
-        self.joint = joint and (lambda *args: joint(*args))
+        self.joint = joint if joint is _no_joint else lambda numbers, z: joint(numbers, z)
 
     def forward(self, x: Tensor, numbers: Tensor | None = None, z: Tensor | None = None) -> Tensor:
         losses = []
@@ -107,8 +111,8 @@ class Inference(Refinement):
             n_draws = max(4 if self.training else 8, 512 // len(x))
             losses.append(-self.elbo(x, numbers, n_draws, self.noise))
         if z is not None:
-            losses.append(-self.posterior.log_prob(z, x).sum(1))
-        return sum(losses)[:, None] / len(losses)
+            losses.append(-self.posterior.log_prob(z, x).sum(1).double())
+        return torch.stack(losses).mean(0)[:, None]
 
     @torch.no_grad()
     def resampled(self, x: Tensor, numbers: Tensor, noise: Noise, n_draws: int = 32) -> Tensor:

@@ -83,10 +83,8 @@ class _Network:
         )
 
         def closure() -> Tensor:
-            optimizer.zero_grad()
             loss = self.loss(parameters)
-            loss.backward()
-            parameters.grad.nan_to_num_(0, 0, 0)
+            parameters.grad = torch.autograd.grad(loss, parameters)[0].nan_to_num(0, 0, 0)
             return loss
 
         optimizer.step(closure)

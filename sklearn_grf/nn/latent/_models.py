@@ -56,8 +56,8 @@ class JointModel(LatentModel):
 
     def decode(self, z: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         known = torch.cat([torch.full_like(uniform, torch.nan), z], 1)
-        noise = (nn.functional.pad(each, (0, z.shape[1])) for each in (uniform, gaussian))
-        return self.flow.draw(*noise, known=known)[:, : uniform.shape[1]]
+        uniform, gaussian = (nn.functional.pad(u, (0, z.shape[1])) for u in (uniform, gaussian))
+        return self.flow.draw(uniform, gaussian, known=known)[:, : -z.shape[1]]
 
     def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
         self.flow.initialize(torch.cat([x, z], 1), line_copies=copies)
@@ -110,12 +110,14 @@ class ModuleDecoder(nn.Module):
             log_scale = log_scale + outputs[:, n_columns + self.numeric].T
         zeros = z.new_zeros(len(self.numeric), 1, 1)
         mixture = TiedMixture(
-            outputs[:, self.numeric].T,
-            -log_scale.clamp(-8, 5),
-            *[zeros] * 3,
-            zeros[:, 0] - 10,
-            self.axes,
-            self.numeric[:, None],
+            location=outputs[:, self.numeric].T,
+            log_precision=-log_scale.clamp(-8, 5),
+            logits=zeros,
+            shift=zeros,
+            sharpness=zeros,
+            escape_logit=zeros[:, 0] - 10,
+            axes=self.axes,
+            nodes=self.numeric[:, None],
         )
         return outputs[:, self.binary], mixture
 

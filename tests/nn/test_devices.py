@@ -1,0 +1,55 @@
+"""No tensor of a training step is left on the CPU, and no step waits for a result.
+
+The meta device holds no data, so it refuses both to mix with the CPU and to be read.
+"""
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn._axes import Axes, Axis
+from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
+from sklearn_grf.nn._noise import KeyedNoise
+from sklearn_grf.nn.flows import FLOWS, Architecture, NodewiseFlow
+from sklearn_grf.nn.latent._autoencoder import Autoencoder
+from sklearn_grf.nn.latent._bounds import BOUNDS
+from sklearn_grf.nn.latent._models import make_model
+from sklearn_grf.nn.latent._posteriors import make_posterior
+
+BORDERS = np.array([0.0, 1.0])
+TIED = Axis(0, BORDERS, BORDERS, np.array([np.nan, 0.5, np.nan]))
+AXES = [Axis(), TIED, Axis(n_levels=3)]
+STRUCTURE = Structure(((), (0, 2), (0,)))
+
+
+def step(objective):
+    objective.to("meta")
+    objective.noise = KeyedNoise(torch.zeros(7, dtype=torch.long, device="meta"))
+    objective(torch.empty(7, 3, device="meta")).sum().backward()
+    gradients = [weight.grad for weight in objective.parameters() if weight.grad is not None]
+    assert gradients
+    assert all(gradient.is_meta for gradient in gradients)
+
+
+def test_a_step_of_the_default_flow():
+    step(NodewiseDensity(NodewiseFlow(STRUCTURE, Architecture(), torch.Generator(), AXES)))
+
+
+@pytest.mark.parametrize("name", ["grf", "affine", "monotonic"])
+def test_a_step_of_a_masked_flow(name):
+    flow = FLOWS[name](STRUCTURE, Architecture(2), torch.Generator())
+    step(DequantizedDensity(flow, Axes([Axis(), TIED, TIED])))
+
+
+@pytest.mark.parametrize("bound", BOUNDS)
+@pytest.mark.parametrize("kind", ["nodewise", "grf", "normal"])
+def test_a_step_of_an_autoencoder(kind, bound):
+    dag = nx.empty_graph(5, nx.DiGraph)
+    dag.add_edges_from([(3, 4), (3, 0), (4, 1), (4, 2)])
+    common = Architecture(2), torch.Generator()
+    posterior = make_posterior(kind, Structure(((1, 2), (3, 4)), 3), AXES, *common)
+    objective = Autoencoder(make_model(dag, AXES, kind, "mixture", *common), posterior)
+    objective.bound, objective.n_draws = bound, 2
+    step(objective)
