@@ -22,7 +22,7 @@ Feature = tuple[int, int]
 
 # Adam moves all parameters about equally fast, so these factors set how fast each output learns.
 # Parents mostly move and scale a distribution; letting them reshape it as fast would fit noise.
-_PACE = {"move": 1.0, "zoom": 0.5, "logits": 0.7, "components": 0.05}
+_PACE = {"move": 0.7, "zoom": 0.35, "logits": 0.35, "components": 0.025}
 _BIAS_PACE = 2.0
 
 # From this many rows on, a network fits a function better than the curve's fixed basis does.

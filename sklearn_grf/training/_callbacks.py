@@ -92,11 +92,6 @@ class AverageWeights(Callback):
             torch._foreach_copy_(self.weights_, self.average_)
 
 
-TOL = 5e-4
-PF = 0.8
-DECAY = 0.7
-
-
 class _Plateau:
     """Counts the epochs since each of some losses last fell by more than a tolerance."""
 
@@ -163,8 +158,8 @@ class KeepBest(Callback):
         waited = int(self.total_plateau_.update(self.least_.sum(), tolerance))
         if waited and waited % max(1, self.patience // 4) == 0:
             for group in net.optimizer_.param_groups:
-                group["lr"] *= DECAY
-        stalled = self.plateaus_.update(self.least_, min(tolerance, TOL)) >= PF * self.patience
+                group["lr"] *= 0.6
+        stalled = self.plateaus_.update(self.least_, min(tolerance, 3e-4)) >= self.patience
         if not net.compile and (stalled != self.retired_).any():  # or it would compile again
             self.retired_ = net.objective.retire(stalled, self.least_)
 

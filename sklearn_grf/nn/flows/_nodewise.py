@@ -24,7 +24,7 @@ from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 Interventions = Mapping[int, Callable[[Tensor], Tensor]]
 
 #: The limit on the weights that read parents, which keeps training within about 8 GB.
-MAX_WEIGHTS = 30_000_000
+MAX_WEIGHTS = 35_000_000
 
 # Without gradients, work goes in tiles of about this many nodes times rows, which fit a cache.
 _TILE = 2**13
@@ -48,7 +48,7 @@ class NodewiseFlow(Flow):
         The number of Gaussians in each mixture.
     """
 
-    recipe = Recipe(learning_rate=2e-2, batch_size=512, max_epochs=120, patience=12)
+    recipe = Recipe(learning_rate=0.015, batch_size=384, max_epochs=120, patience=12)
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class NodewiseFlow(Flow):
     ):
         super().__init__(structure, architecture, generator)
         self.axes = Axes(axes or [Axis()] * structure.n_inputs)
-        layers = architecture.hidden_units or (24,)
+        layers = architecture.hidden_units or (32,)
         blueprint = Blueprint(
             widths=layers * (architecture.n_blocks or (3 if len(layers) == 1 else 1)),
             activation=ACTIVATIONS.get(architecture.activation or "", nn.functional.silu),
