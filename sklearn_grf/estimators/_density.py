@@ -17,12 +17,12 @@ from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import Structure, bind
-from sklearn_grf.nn._axes import Axes
-from sklearn_grf.nn._counterfactual import counterfactual
 from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
-from sklearn_grf.nn._gaps import Gaps
 from sklearn_grf.nn._noise import FreshNoise, KeyedNoise
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
+from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.queries._counterfactual import counterfactual
+from sklearn_grf.nn.queries._gaps import Gaps
 from sklearn_grf.table import Layout, column_labels, layout_of, like, overwrite, row_index
 from sklearn_grf.training import Settings
 

@@ -15,9 +15,9 @@ from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, chunks, to_numpy
 from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.graph import Structure, bind
-from sklearn_grf.nn._axes import Axes
 from sklearn_grf.nn._funnel import Funnel, FunnelDensity
 from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.nodes._axes import Axes
 from sklearn_grf.table import Layout, Table, layout_of, row_index
 from sklearn_grf.training import Settings
 

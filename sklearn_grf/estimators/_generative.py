@@ -23,9 +23,9 @@ from sklearn_grf.estimators._base import (
 )
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.estimators._query import Query
-from sklearn_grf.nn._conditioning import condition
 from sklearn_grf.nn._noise import FreshNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.queries._conditioning import condition
 from sklearn_grf.table import Layout, Table
 
 # Evidence is answered in independent runs of this many particles.

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
+from sklearn_grf.graph._validation import check_choice
 from sklearn_grf.nn._activations import ACTIVATIONS
 
 Documented = TypeVar("Documented")
@@ -114,12 +115,6 @@ def documented(target: Documented) -> Documented:
 
     target.__doc__ = re.sub(r"^( *)\$(\w+)$", text, target.__doc__ or "", flags=re.MULTILINE)
     return target
-
-
-def check_choice(name: str, value: Any, choices: Collection[str | None]) -> None:
-    """Refuse a value that is not among the choices."""
-    if not isinstance(value, str | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
 
 
 def check_count(name: str, value: Any, least: int = 1, optional: bool = False) -> None:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from numbers import Integral
 
 import networkx as nx
@@ -94,10 +94,10 @@ def find_nearest(name: Hashable, candidates: Iterable[Hashable]) -> Hashable:
     return max(candidates, key=likeness, default=None)
 
 
-def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
-    """Refuse a parameter that is none of its choices."""
-    if value not in list(choices):
-        raise ValueError(f"{name} must be one of {list_names(choices)}, not {value!r}.")
+def check_choice(name: str, value: object, choices: Collection[str | None]) -> None:
+    """Refuse a value that is not among the choices."""
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
 
 
 def check_latent(latent: Iterable[Hashable] | None, graph: nx.DiGraph) -> list:

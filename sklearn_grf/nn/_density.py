@@ -6,11 +6,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._axes import Axes
-from sklearn_grf.nn._conditioning import condition
 from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn._objective import Objective, merit
 from sklearn_grf.nn.flows import Flow, NodewiseFlow
+from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.queries._conditioning import condition
 
 #: How many particles integrate over a row's missing cells.
 N_PARTICLES = 192

@@ -8,11 +8,11 @@ from torch import Generator, Tensor
 from sklearn_grf.graph import Structure
 from sklearn_grf.graph._masks import build_masks
 from sklearn_grf.nn._activations import ACTIVATIONS
-from sklearn_grf.nn._conditionals import Conditional
 from sklearn_grf.nn._density import DequantizedDensity
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
 from sklearn_grf.nn.flows._masked import MaskedNetworks
 from sklearn_grf.nn.latent._refinement import Refinement
+from sklearn_grf.nn.nodes._conditionals import Conditional
 
 # The hidden units of m for each kept coordinate. Its output is scaled down, since every step in
 # m moves the input of all the other networks.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_grf.nn._axes import CELL_RANGE, Axis
+from sklearn_grf.nn.nodes._axes import CELL_RANGE, Axis
 from sklearn_grf.table._ties import Ties, find_ties
 from sklearn_grf.table._warp import Warp, warp_onto
 

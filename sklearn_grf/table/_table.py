@@ -1,6 +1,5 @@
 """A fitted description of a table, which turns its numbers into standardised values and back."""
 
-import difflib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import mode
 
-from sklearn_grf.nn._axes import Axis
+from sklearn_grf.graph._validation import find_nearest
+from sklearn_grf.nn.nodes._axes import Axis
 from sklearn_grf.table._columns import LINE, Interval, Number, support_of
 from sklearn_grf.table._frames import Layout
 from sklearn_grf.table._straighten import straighten
@@ -206,7 +206,7 @@ def find_label(label: Hashable, labels: list, where: str, what: str = "node") ->
     named = not any(isinstance(other, int) for other in labels)
     if named and isinstance(label, int | np.integer) and 0 <= label < len(labels):
         return labels[label]
-    nearest = difflib.get_close_matches(str(label), list(map(str, labels)), n=1, cutoff=0)[0]
+    nearest = find_nearest(label, labels)
     raise ValueError(f"{where} names {label!r}, which is not a {what}; the nearest is {nearest!r}.")
 
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._axes import Axes, Axis
 from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
 from sklearn_grf.nn._noise import KeyedNoise
 from sklearn_grf.nn.flows import FLOWS, Architecture, NodewiseFlow
@@ -17,6 +16,7 @@ from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
 from sklearn_grf.nn.latent._models import make_model
 from sklearn_grf.nn.latent._posteriors import make_posterior
+from sklearn_grf.nn.nodes._axes import Axes, Axis
 
 BORDERS = np.array([0.0, 1.0])
 TIED = Axis(0, BORDERS, BORDERS, np.array([np.nan, 0.5, np.nan]))

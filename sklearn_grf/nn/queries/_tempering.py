@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.nn._noise import Noise
-from sklearn_grf.nn._puzzles import Puzzles
+from sklearn_grf.nn.queries._puzzles import Puzzles
 
 _MAX_STAGES = 60
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._conditioning import informed_gaps
 from sklearn_grf.nn._density import NodewiseDensity
 from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.queries._conditioning import informed_gaps
 
 
 class Gaps:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh
 
-from sklearn_grf.nn._axes import Axes
-from sklearn_grf.nn._conditionals import Categorical, Conditional, Mixture, TiedMixture
-from sklearn_grf.nn._trend import Curve
+from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.nodes._conditionals import Categorical, Conditional, Mixture, TiedMixture
+from sklearn_grf.nn.nodes._trend import Curve
 
 
 class Network(NamedTuple):

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn._noise import Noise
-from sklearn_grf.nn._puzzles import Puzzles
-from sklearn_grf.nn._tempering import temper
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.queries._puzzles import Puzzles
+from sklearn_grf.nn.queries._tempering import temper
 
 # Puzzles are solved in batches of about this many terms times particles.
 _BATCH = 2**19

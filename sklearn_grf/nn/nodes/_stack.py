@@ -7,15 +7,15 @@ from itertools import pairwise
 import torch
 from torch import Generator, Tensor, nn
 
-from sklearn_grf.nn._axes import Axes
-from sklearn_grf.nn._mechanisms import (
+from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.nodes._mechanisms import (
     CategoricalHead,
     Mechanisms,
     MixtureHead,
     Network,
     encode_features,
 )
-from sklearn_grf.nn._trend import Curve, curve_size, fit_logits, fit_trend
+from sklearn_grf.nn.nodes._trend import Curve, curve_size, fit_logits, fit_trend
 
 #: An input as it is (level -1), or whether an input equals a category's code.
 Feature = tuple[int, int]

@@ -15,8 +15,8 @@ from torch.nn.functional import hardtanh, logsigmoid, pad
 from torch.special import log_ndtr
 
 from sklearn_grf.nn import _normal as normal
-from sklearn_grf.nn._axes import Axes
 from sklearn_grf.nn._solvers import solve_monotone
+from sklearn_grf.nn.nodes._axes import Axes
 
 #: The scale of the escape, in units of the residual's.
 ESCAPE_SCALE = 2.0

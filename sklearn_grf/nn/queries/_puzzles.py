@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sklearn_grf.nn._conditionals import Conditional
-from sklearn_grf.nn._mechanisms import Mechanisms
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.nodes._conditionals import Conditional
+from sklearn_grf.nn.nodes._mechanisms import Mechanisms
 
 
 class _Terms(NamedTuple):

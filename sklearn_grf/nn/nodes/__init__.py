@@ -1,0 +1,1 @@
+"""The parts of the nodewise flow: one node's axis, trend, network and distribution."""

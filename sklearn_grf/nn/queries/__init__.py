@@ -1,0 +1,1 @@
+"""Questions to a nodewise flow: evidence, missing cells and counterfactuals."""
