@@ -25,7 +25,7 @@ class MonotonicFlow(StackedFlow):
     is computed, at any distance from the data. Quadrature would give neither.
     """
 
-    recipe = Recipe(learning_rate=1e-2, patience=24)
+    recipe = Recipe(learning_rate=3e-3, patience=24)
     default_blocks = 4
     default_activation = "tanh"
     min_width = 64
