@@ -1,6 +1,7 @@
 """What all trained estimators share: checking input, fitting safely, and evaluating in chunks."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, Self
@@ -16,6 +17,7 @@ from skorch.history import History
 from torch import Tensor
 
 from sklearn_grf.estimators._parameters import check_shared, documented, find_device, layer_widths
+from sklearn_grf.graph import as_dag
 from sklearn_grf.nn._objective import Objective
 from sklearn_grf.nn.flows import Architecture
 from sklearn_grf.table import Layout, Table, as_table, column_labels, take_rows
@@ -23,6 +25,9 @@ from sklearn_grf.training import Settings, train
 
 #: Rows are read, evaluated and drawn in chunks of about this many cells, which bounds memory.
 CHUNK_CELLS = 2**20
+
+_DESIGN = {"flow", "prior", "posterior", "decoder", "latent", "n_components", "column_types"}
+_DESIGN |= {field.name for field in fields(Architecture)}
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class GraphicalEstimator(BaseEstimator):
         self
         """
         self._check_parameters()
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self.warm_start and self.__sklearn_is_fitted__() and self._can_resume(X):
             return self._atomically(lambda new: new._resume(X, y, new._settings()))
         return self._atomically(lambda new: new._start(X, y))
 
@@ -153,6 +158,7 @@ class GraphicalEstimator(BaseEstimator):
         )
         self._n_rows_seen, self.history_ = len(X), History()
         self._set_up(X, y, labels)
+        self._design = self._describe_design()
 
     def _describe(self, layout: Layout, numbers: NDArray, column_types: Any) -> Tensor:
         """Fit the table's description under `dag_`, and return the standardised rows."""
@@ -160,6 +166,17 @@ class GraphicalEstimator(BaseEstimator):
         parents = [_regressors(self.dag_, label, position) for label in position]
         self._table: Table = Table.fit(layout, numbers, column_types, parents)
         return self._training_values(numbers)
+
+    def _can_resume(self, X: Any) -> bool:
+        """Return whether the fitted model is still one that these parameters and rows call for."""
+        is_same = self._design == self._describe_design()
+        return is_same and self._table.covers(self._checked(X), self._n_rows_seen)
+
+    def _describe_design(self) -> str:
+        """Return a digest of the parameters that shape the module."""
+        design = {k: v for k, v in self.get_params(deep=False).items() if k in _DESIGN}
+        design["dag"] = None if self.dag is None else sorted(map(repr, as_dag(self.dag).edges))
+        return hashlib.sha256(repr(sorted(design.items())).encode()).hexdigest()
 
     def _resume(self, X: Any, y: Any, settings: Settings) -> None:
         numbers = self._table.layout.read(self._checked(X))

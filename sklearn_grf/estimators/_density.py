@@ -190,6 +190,11 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             numbers = chunk.numbers.astype(np.float64)
             for j in np.flatnonzero(changed.any(axis=0)).tolist():
                 new = query.decode(j, to_numpy(world[:, j]))
+                if (
+                    self.column_types_[self._table.layout.labels[j]] == "symmetric"
+                    and j not in query.do
+                ):
+                    new = np.copysign(new, numbers[:, j])  # the sign is part of the row's noise
                 numbers[:, j] = np.where(changed[:, j], new, numbers[:, j])
             parts.append(numbers)
             reached.append(changed)

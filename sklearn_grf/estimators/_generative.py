@@ -184,25 +184,16 @@ class GenerativeEstimator(GraphicalEstimator):
     # Learning in chunks
 
     def _learn_chunk(self, X: Any) -> None:
-        X, known = self._checked(X), self._table.layout
-        layout = known.extended(X)
-        numbers = layout.read(X)
-        dwarfs = len(X) > 3 * self._n_rows_seen
-        if layout.categories == known.categories and not dwarfs and not self._has_drifted(numbers):
+        X = self._checked(X)
+        if len(X) <= 3 * self._n_rows_seen and self._table.covers(X, self._n_rows_seen):
             rate = self.learning_rate or self.module_.recipe.learning_rate / 4
             self._resume(X, None, self._settings(learning_rate=rate, patience=self.patience or 3))
         else:
             n_replayed = min(self._n_rows_seen, max(len(X), _MAX_REPLAY // 10), _MAX_REPLAY)
             replayed = self._draw_numbers(n_replayed, self._seed + len(self.history_))
-            self._fit_numbers(layout, np.concatenate([replayed, numbers]))
+            layout = self._table.layout.extended(X)
+            self._fit_numbers(layout, np.concatenate([replayed, layout.read(X)]))
         self._n_rows_seen += len(X)
-
-    def _has_drifted(self, numbers: NDArray) -> bool:
-        """Return whether a column lies outside what the model draws, for many of these rows."""
-        drawn = self._draw_numbers(2000, self._seed)
-        low, high = np.quantile(drawn, [0.005, 0.995], axis=0)
-        n_outside = ((numbers < low) | (numbers > high)).sum(axis=0)
-        return bool((n_outside > 5 + 0.1 * len(numbers)).any())
 
 
 def _warn_if_poor(effective_size: float, n_rows: int, far: list) -> None:

@@ -58,7 +58,8 @@ validation_fraction : float, default=None
 patience : int, default=None
     The number of epochs without a gain that ends training.
 warm_start : bool, default=False
-    Whether `fit` goes on from the fitted model, with its graph, column types and architecture.
+    Whether `fit` goes on from the fitted model. It starts anew all the same if the graph, types
+    or architecture have changed, or if X has new categories or leaves the fitted ranges.
 callbacks : list of skorch callbacks, default=None
     They run after the built-in ones. At the end of an epoch they see the averaged weights.
 device : str or torch.device, default="auto"

@@ -38,7 +38,9 @@ class Intervention:
         natural = self.table.decode_column(self.j, values, self.rng, snap=True)
         if self.factual is not None:
             natural = np.where(values == self.factual[0], self.factual[1], natural)
-        numbers = self.table.parse(self.j, self.action(self.table.layout.values(self.j, natural)))
+        given = self.table.layout.values(self.j, natural)
+        is_boolean = given.dtype == object and set(map(type, given)) == {bool}
+        numbers = self.table.parse(self.j, self.action(given.astype(bool) if is_boolean else given))
         if len(numbers) not in (1, len(values)):
             raise ValueError(
                 f"The function in do[{self.table.layout.labels[self.j]!r}] returned "
@@ -79,7 +81,7 @@ class Query:
         return [
             labels[j]
             for j, number in self.evidence.items()
-            if (column := columns[j]) and column.is_far(number[0])
+            if (column := columns[j]) and column.excess(number)[0] > 0.5
         ]
 
     def decode(self, j: int, values: NDArray) -> NDArray:
@@ -88,8 +90,13 @@ class Query:
             return self.do[j].numbers
         if j in self.evidence:
             return self.evidence[j]
-        is_plain = not self.do and not self.evidence
-        return self.table.decode_column(j, values, self.rng, snap=True, usual=is_plain)
+        return self.table.decode_column(j, values, self.rng, snap=True, usual=self._is_usual())
+
+    def _is_usual(self) -> bool:
+        """Return whether the query stays within the training ranges, so that its answers should."""
+        given = self.evidence | {j: action.numbers for j, action in self.do.items()}
+        columns = self.table.columns
+        return all(column.excess(x).max() <= 0 for j, x in given.items() if (column := columns[j]))
 
     def _by_position(self, given: Any, name: str) -> dict[int, Any]:
         if not isinstance(given, Mapping | None):
@@ -101,17 +108,19 @@ class Query:
 
 
 def as_mapping(row: Any) -> Any:
-    """Return the known cells of a Series, a frame of one row or an array as a dict."""
+    """Return the known cells of a dict, a Series, a frame of one row or an array."""
     if isinstance(row, pd.Series):
-        return row.dropna().to_dict()
+        row = row.to_dict()
     labels = column_labels(row)
     if labels is not None and len(row) == 1:
         cells = zip(labels, (row[label].to_list()[0] for label in labels), strict=True)
     elif isinstance(row, np.ndarray) and row.size == row.shape[-1]:
         cells = zip(range(row.size), row.ravel().tolist(), strict=True)
+    elif isinstance(row, Mapping):
+        cells = zip(row.keys(), row.values(), strict=True)
     else:
         return row
-    return {label: value for label, value in cells if not pd.isna(value)}
+    return {label: value for label, value in cells if np.ndim(value) or not pd.isna(value)}
 
 
 def _one_number(table: Table, j: int, value: Any, name: str) -> NDArray:

@@ -33,6 +33,15 @@ def quantile_of_log(log_p: Tensor) -> Tensor:
     return torch.where(far, tail, z)
 
 
+def moments_between(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean of z, and of its square, within an interval."""
+    flip = lower + upper > 0
+    top, bottom = log_ndtr(upper.where(~flip, -lower)), log_ndtr(lower.where(~flip, -upper))
+    log_mass = top + (-(bottom - top).expm1()).log()
+    at_lower, at_upper = ((log_density(end) - log_mass).exp() for end in (lower, upper))
+    return at_lower - at_upper, 1 + lower * at_lower - upper * at_upper
+
+
 def between(lower: Tensor, upper: Tensor, fraction: Tensor) -> Tensor:
     """Return the z that has `fraction` of the interval's probability below it."""
     flip = lower + upper > 0

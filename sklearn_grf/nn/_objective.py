@@ -49,5 +49,7 @@ class Objective(nn.Module):
 
 def merit(gains: Tensor) -> Tensor:
     """Return each term's mean gain on held-out rows, less what luck would often give."""
-    doubt = 0.5 * gains.std(0, correction=0) / len(gains) ** 0.5 + 1.5 / len(gains)
+    n_rows = len(gains)
+    n_errors = 0.5 + (6 / n_rows) ** 2  # a handful of rows hardly shows its own spread
+    doubt = n_errors * (gains.std(0, correction=0) + 1 / n_rows) / n_rows**0.5 + 1.5 / n_rows
     return (gains.mean(0) - doubt).nan_to_num(-torch.inf)

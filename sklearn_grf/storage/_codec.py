@@ -18,12 +18,15 @@ from sklearn_grf.graph import as_dag
 from sklearn_grf.nn.flows import Architecture
 from sklearn_grf.table import Layout, Table
 from sklearn_grf.table._columns import Number
+from sklearn_grf.table._sentinels import Squeeze
 from sklearn_grf.table._ties import Ties
 from sklearn_grf.table._warp import Warp
 
 ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 
-_RECORDS = {each.__name__: each for each in (Architecture, Layout, Number, Table, Ties, Warp)}
+_RECORDS = {
+    each.__name__: each for each in (Architecture, Layout, Number, Squeeze, Table, Ties, Warp)
+}
 _SEQUENCES = {each.__name__: each for each in (tuple, set, History)}
 
 

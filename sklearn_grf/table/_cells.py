@@ -1,7 +1,6 @@
 """Decide whether a column's cells are numbers or categories, and refuse what is neither."""
 
 from collections.abc import Hashable
-from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,10 @@ from numpy.typing import NDArray
 
 MAX_CATEGORIES = 1000
 
+_DATES = (
+    "The column {label!r} holds dates or times. Convert it to numbers, such as days since a start "
+    "or the hour of the day, or drop it."
+)
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 _TIMES = ("datetime", "datetime64", "date", "timedelta", "timedelta64", "time", "period")
 
@@ -17,10 +20,7 @@ def find_categories(column: pd.Series, label: Hashable, forced: bool) -> list | 
     """Return the categories that a column holds, or None if it holds numbers."""
     content = pd.api.types.infer_dtype(column)
     if content in _TIMES:
-        raise ValueError(
-            f"The column {label!r} holds dates or times. Convert it to numbers, such as days "
-            "since a start or the hour of the day, or drop it."
-        )
+        raise ValueError(_DATES.format(label=label))
     if content == "complex":
         raise ValueError(f"Complex data not supported, as in the column {label!r}.")
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -43,17 +43,8 @@ def find_categories(column: pd.Series, label: Hashable, forced: bool) -> list | 
 
 def _check_categories(seen: list, column: pd.Series, label: Hashable) -> None:
     n_rows = column.count()
-    text = [value for value in seen if isinstance(value, str)]
-    if len(seen) > 20 and not isinstance(column.dtype, pd.CategoricalDtype):
-        commas = pd.Series(text, dtype=object).str.replace(",", ".")
-        odd = list(compress(text, pd.to_numeric(commas, errors="coerce").isna()))
-        if text and len(odd) <= 3:
-            example = (odd or [value for value in text if "," in value] or text)[0]
-            raise ValueError(
-                f"The column {label!r} holds numbers as text, such as {example!r}. Convert it "
-                "with pandas.to_numeric, or read the file with the right na_values=, decimal= "
-                "or thousands=. If the values are categories, give it the dtype 'category'."
-            )
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        _check_text(pd.Series([v for v in seen if isinstance(v, str)], dtype=object), label)
     if len(seen) > max(20, 0.5 * n_rows):
         raise ValueError(
             f"The column {label!r} has {len(seen):,} distinct values in {n_rows:,} rows, such as "
@@ -61,6 +52,23 @@ def _check_categories(seen: list, column: pd.Series, label: Hashable) -> None:
             f"it to numbers, or group it into fewer categories."
         )
     check_category_count(len(seen), label)
+
+
+def _check_text(text: pd.Series, label: Hashable) -> None:
+    """Refuse distinct strings that are numbers or dates, as a file's reader may leave them."""
+    is_number = text.str.fullmatch(
+        r"\s*[-+(]?[$€£¥]?\s*[-+]?[\d.,' ]*\d[\d.]*([eE][-+]?\d+)?\s*[%$€£)]?\s*"
+    )
+    others = text[~is_number.astype(bool)]
+    are_gaps = len(others) > 0 and others.str.fullmatch(r"[\s?.\-*]*|n/?a", case=False).all()
+    if (len(text) > 20 and len(others) <= 3) or (are_gaps and len(text) - len(others) > 2):
+        raise ValueError(
+            f"The column {label!r} holds numbers as text, such as {[*others, *text][0]!r}. Convert "
+            "it with pandas.to_numeric, or read the file with the right na_values=, decimal= or "
+            "thousands=. If the values are categories, give it the dtype 'category'."
+        )
+    if len(text) > 20 and text.str.match(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}").mean() > 0.9:
+        raise ValueError(_DATES.format(label=label))
 
 
 def check_category_count(count: int, label: Hashable) -> None:

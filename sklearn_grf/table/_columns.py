@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from sklearn_grf.nn.nodes._axes import CELL_RANGE, Axis
-from sklearn_grf.table._ties import Ties, find_ties
+from sklearn_grf.table._sentinels import Squeeze, find_sentinels
+from sklearn_grf.table._ties import FEW_VALUES, Ties, find_ties
 from sklearn_grf.table._warp import Warp, warp_onto
 
 Interval = tuple[float, float]
@@ -37,6 +39,10 @@ class Number:
         The least and greatest training value.
     censored : pair of bool
         Whether the cell at each bound holds so many rows that it stands for the tail beyond.
+    shares : ndarray, optional
+        For an ordinal column, the share of the rows in each segment.
+    squeeze : Squeeze, optional
+        The first step of encoding, if there are sentinels. All other fields describe its image.
     """
 
     declared: str | Interval
@@ -46,13 +52,18 @@ class Number:
     usual: Interval
     seen: Interval
     censored: tuple[bool, bool]
+    shares: NDArray | None = None
+    squeeze: Squeeze | None = None
 
     @classmethod
     def fit(cls, x: NDArray, declared: str | Interval) -> "Number":
         """Describe finite values, with a linear warp unless a support is declared."""
         x = np.sort(np.abs(x) if declared == "symmetric" else x)
         support = support_of(declared)
-        crowded = _is_crowded(x), _is_crowded(-x[::-1])
+        squeeze = find_sentinels(x) if declared in ("auto", "mixed", "discrete") else None
+        x = x if squeeze is None else squeeze(x)
+        n_values = 1 + np.count_nonzero(np.diff(x))
+        crowded = _is_crowded(x, n_values), _is_crowded(-x[::-1], n_values)
         kind = declared if declared in ("continuous", "mixed", "discrete") else "auto"
         ties = find_ties(x, str(kind), crowded)
         floor, ceiling = (
@@ -68,9 +79,21 @@ class Number:
         heaped = ties.heaps[ties.segment(x[[0, -1]])] > 0
         full = np.array([np.mean(x == x[0]), np.mean(x == x[-1])]) > 0.04
         censored = in_cell & (heaped | full) & (x[[0, -1]] == (floor, ceiling))
-        ends = bool(censored[0]), bool(censored[1])
-        seen = float(x[0]), float(x[-1])
-        return cls(declared, ties, warp.standardized(x), (floor, ceiling), usual, seen, ends)
+        shares = None
+        if ties.kind == "discrete" and n_values <= FEW_VALUES:
+            censored = x[[0, -1]] == (floor, ceiling)
+            shares = np.bincount(ties.segment(x), minlength=len(ties.anchors)) / (len(x) + 1)
+        return cls(
+            declared,
+            ties,
+            warp.standardized(x),
+            bounds=(floor, ceiling),
+            usual=usual,
+            seen=(float(x[0]), float(x[-1])),
+            censored=(bool(censored[0]), bool(censored[1])),
+            shares=shares,
+            squeeze=squeeze,
+        )
 
     @property
     def type(self) -> str | Interval:
@@ -80,16 +103,23 @@ class Number:
     @property
     def is_plain(self) -> bool:
         """Whether a shift and a scale are all that encoding takes."""
-        return self.warp.is_linear and support_of(self.declared) == LINE
+        return self.warp.is_linear and support_of(self.declared) == LINE and not self.squeeze
 
     def is_smooth(self, x: NDArray) -> NDArray:
         """Return where a value is not a point mass."""
         return self.ties.heaps[self.ties.segment(x)] < 0.3
 
-    def is_far(self, x: float) -> bool:
-        """Return whether x is beyond the training range by over half of its length."""
-        low, high, value = self.encode(np.array([*self.seen, x]))[0]
-        return bool(abs(value - (low + high) / 2) > high - low)
+    def excess(self, x: NDArray) -> NDArray:
+        """Return how far each value lies beyond the training range, in lengths of that range."""
+        low, high = self.warp(np.array(self.seen))
+        value = self.encode(x)[0]
+        return np.maximum(low - value, value - high) / max(high - low, 1e-9)
+
+    def snap(self, x: NDArray) -> NDArray:
+        """Move numbers onto the grid."""
+        if self.squeeze is None:
+            return self.ties.snap(x, always=True)
+        return self.squeeze.inverse(self.ties.snap(self.squeeze(x), always=True), snap=True)
 
     def with_warp(self, warp: Warp) -> "Number":
         return replace(self, warp=warp)
@@ -98,12 +128,14 @@ class Number:
         """Return the standardised values, and what to add to their log-density."""
         symmetric = self.declared == "symmetric"
         x = np.abs(x) if symmetric else x
+        first = self.squeeze.log_slope(x) if self.squeeze else -np.log(2) * symmetric
+        x = self.squeeze(x) if self.squeeze else x
         log_slope = self.warp.log_slope(x)
         if len(self.ties.edges):
             # A cell's density is its probability over its width, so it takes the mean slope.
             in_cell = self._cell_slopes[self.ties.segment(x)]
             log_slope = np.where(np.isnan(in_cell), log_slope, in_cell)
-        return self.warp(x), log_slope - symmetric * np.log(2)
+        return self.warp(x), log_slope + first
 
     def decode(self, value: NDArray, *, snap: bool, usual: bool) -> NDArray:
         """Invert `encode`, on request onto the grid and into the usual range."""
@@ -115,6 +147,7 @@ class Number:
         limits = self.bounds if snap else support_of(self.declared)
         if limits != LINE:
             x = np.clip(x, *limits)
+        x = self.squeeze.inverse(x, snap) if self.squeeze else x
         return np.maximum(x, np.finfo(np.float32).tiny) if self.declared == "positive" else x
 
     def axis(self) -> Axis:
@@ -126,10 +159,13 @@ class Number:
         if not len(edges):
             return Axis(floor=ends[0], ceiling=ends[1])
         outer = ties.segment(np.array(self.bounds))
-        room[outer] = np.where(self.censored, _REACH, room[outer])
+        if self.shares is not None:
+            room[1:-1] = _ordinal_widths(self.shares[1:-1]) - np.diff(edges)
+        room[outer] = np.where(self.censored, _REACH + np.minimum(room[outer], 0), room[outer])
         room[outer[0]] += _REACH * (all(self.censored) and outer[0] == outer[1])
         offsets = np.cumsum(room)
-        offsets -= offsets[np.searchsorted(edges, 0)] - room[np.searchsorted(edges, 0)] / 2
+        middle = np.searchsorted(edges, 0)
+        offsets -= offsets[middle] - room[middle] / 2
         positions = edges + offsets[:-1]
         # A bound in a cell lies at the cell's outer border.
         in_cell = ~np.isnan(anchors[outer])
@@ -158,10 +194,21 @@ def support_of(declared: Any) -> Interval:
     return (0.0, np.inf) if declared in ("positive", "symmetric") else LINE
 
 
-def _is_crowded(ordered: NDArray) -> bool:
+def _ordinal_widths(shares: NDArray) -> NDArray:
+    """Return the widths that give cells these shares of a standard normal distribution."""
+    borders = ndtri(np.r_[0, np.cumsum(shares)] + (1 - shares.sum()) / 2)
+    seen = np.flatnonzero(shares)
+    widths = np.full(len(shares), 0.5)
+    widths[seen[0] : seen[-1] + 1] = np.diff(borders)[seen[0] : seen[-1] + 1].clip(min=1e-4)
+    return widths
+
+
+def _is_crowded(ordered: NDArray, n_values: int) -> bool:
     """Return whether sorted values end abruptly at their least, rather than thin out."""
     n_tied = np.searchsorted(ordered, ordered[0], side="right")
-    if n_tied >= min(20, max(2, len(ordered) / 20)):
+    if n_values <= 2 or n_tied >= min(
+        3 if n_values <= FEW_VALUES else 20, max(2, len(ordered) / 20)
+    ):
         return True
     # The 20 least values span 1/3 as much as the next 60 if uniform, and 2.5 times if Gaussian.
     return len(ordered) >= 400 and ordered[20] - ordered[0] < 0.6 * (ordered[80] - ordered[20])

@@ -1,6 +1,6 @@
 """Arrays and data frames as one matrix of numbers, and back with the same names and dtypes."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -45,14 +45,32 @@ def like(X: Any, matrix: NDArray, labels: list) -> Any:
 
 def overwrite(X: Any, layout: "Layout", numbers: NDArray, changed: NDArray) -> Any:
     """Return a copy of X with `numbers` where `changed`, and its other cells just as they were."""
-    own = Layout.outline(X, column_labels(X) or layout.labels)
-    columns = []
-    for j in range(len(layout.labels)):
+    own, columns = Layout.outline(X, column_labels(X) or layout.labels), {}
+    for j in np.flatnonzero(changed.any(axis=0)).tolist():
         original, new = _column(X, j), layout.values(j, numbers[:, j])
-        if new.dtype == object or (original.dtype.kind in "iu" and not changed[:, j].any()):
-            new = np.where(changed[:, j], new, original.to_numpy())
-        columns.append(new)
-    return own.assemble(columns, row_index(X))
+        if new.dtype == object or original.dtype == object:
+            new = np.where(changed[:, j], new, original.to_numpy(dtype=object, na_value=None))
+        columns[j] = new
+        if original.isna().all() and layout.library == own.library:  # its dtype is an accident
+            own.dtypes[j], own.declared[j] = layout.dtypes[j], layout.declared[j]
+    if isinstance(X, np.ndarray):
+        if X.dtype.kind in "OUS" or any(new.dtype == object for new in columns.values()):
+            result = X.astype(object)
+        else:
+            result = X.astype(np.float64)
+        for j, new in columns.items():
+            result[changed[:, j], j] = new[changed[:, j]]
+        return _cast(result, str(X.dtype)) if columns else X.copy()
+    if not isinstance(X, pd.DataFrame):
+        return (
+            nw.from_native(X)
+            .with_columns(*map(own.foreign_series, columns, columns.values()))
+            .to_native()
+        )
+    result = X.copy()
+    for j, new in columns.items():
+        result.isetitem(j, _pandas_series(new, own.dtypes[j], own.declared[j]).set_axis(X.index))
+    return result
 
 
 def as_table(X: Any, estimator: Any = None) -> Any:
@@ -63,6 +81,10 @@ def as_table(X: Any, estimator: Any = None) -> Any:
                 f"X is empty: its shape is {X.shape}. Pass at least one row and column."
             )
         return X
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a lazy frame. Call its .collect() first.")
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.result_type(X, np.float32)).filled(np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or numbers beside strings would become strings
     return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)
@@ -169,7 +191,9 @@ class Layout:
         """Return the codes of values of the categorical column `j`."""
         known = self._coded[j]
         positions, distinct = pd.factorize(column)
-        codes = [known.get(value, len(known)) for value in distinct.tolist()]
+        # A code may be read as a number from one file, and as text from another.
+        as_text = {str(value): code for value, code in known.items()}
+        codes = [known.get(v, as_text.get(str(v), len(known))) for v in distinct.tolist()]
         return np.array([*codes, np.nan])[positions]
 
     def values(self, j: int, numbers: NDArray) -> NDArray:
@@ -183,16 +207,13 @@ class Layout:
         """Invert `read`. A column keeps its dtype unless that would change its values."""
         if self.library == "numpy" and not self._coded:
             return _cast(matrix, self.dtypes[0])
-        return self.assemble([self.values(j, x) for j, x in enumerate(matrix.T)], index)
-
-    def assemble(self, columns: list[NDArray], index: pd.Index | None = None) -> Any:
-        """Return a table of this form."""
+        columns = [self.values(j, x) for j, x in enumerate(matrix.T)]
         if self.library == "numpy":
             return _cast(np.column_stack(columns), self.dtypes[0])
         if self.library != "pandas":
-            series = map(self._foreign_series, self.labels, columns, self.dtypes, self.declared)
+            series = (self.foreign_series(j, values) for j, values in enumerate(columns))
             return nw.from_dict(dict(zip(self.labels, series, strict=True))).to_native()
-        arrays = map(_pandas_array, columns, self.dtypes, self.declared)
+        arrays = map(_pandas_series, columns, self.dtypes, self.declared)
         frame = pd.DataFrame(dict(enumerate(arrays)), copy=False).set_axis(self.labels, axis=1)
         return frame if index is None else frame.set_axis(index)
 
@@ -204,7 +225,9 @@ class Layout:
             if categories is not None
         }
 
-    def _foreign_series(self, label: str, values: NDArray, dtype: str, listed: list | None) -> Any:
+    def foreign_series(self, j: int, values: NDArray) -> Any:
+        """Return a narwhals series of column `j`'s name and dtype."""
+        label, dtype, listed = self.labels[j], self.dtypes[j], self.declared[j]
         backend: Any = self.library
         if values.dtype == object:
             series = nw.new_series(label, values.tolist(), backend=backend)
@@ -241,16 +264,19 @@ def _cast(values: NDArray, dtype: str) -> NDArray:
     return values.astype(dtype, copy=False)
 
 
-def _pandas_array(values: NDArray, dtype: str, listed: list | None) -> Any:
+def _pandas_series(values: NDArray, dtype: str, listed: list | None) -> pd.Series:
+    """Return a series of the named dtype, or a plain one where that cannot hold the values."""
+    plain = pd.Series(values, dtype=values.dtype, copy=False)
     if listed is not None:
-        return pd.Categorical(values, _extended(listed, values), ordered=dtype == "ordered")
-    if isinstance(pd.api.types.pandas_dtype(dtype), np.dtype):
-        values = _cast(values, dtype)
-        return pd.Series(values, dtype=values.dtype, copy=False)
-    if dtype.lower().startswith(("int", "uint")) and not _fits(values, dtype):
-        return values
-    return pd.Series(values, dtype=values.dtype).astype(dtype)
+        return plain.astype(pd.CategoricalDtype(_extended(listed, values), dtype == "ordered"))
+    if dtype == "bool" and plain.isna().any():
+        return plain
+    try:
+        is_whole = pd.api.types.is_integer_dtype(dtype)
+        return plain if is_whole and not _fits(values, dtype) else plain.astype(dtype)
+    except (TypeError, ValueError, NotImplementedError):
+        return plain
 
 
-def _extended(listed: list, values: Sequence | NDArray) -> list:
-    return [*listed, *(set(values) - set(listed) - {None})]
+def _extended(listed: list, values: NDArray) -> list:
+    return list(dict.fromkeys([*listed, *pd.unique(values[pd.notna(values)])]))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from sklearn_grf.table._columns import Number
+from sklearn_grf.table._ties import FEW_VALUES
 from sklearn_grf.table._warp import Warp
 
 _MAX_ROWS = 2000
@@ -31,6 +32,7 @@ def straighten(
     plain, tame = np.full_like(sample, np.nan), np.full_like(sample, np.nan)
     for j, column in enumerate(columns):
         if column is not None:
+            sample[:, j] = column.squeeze(sample[:, j]) if column.squeeze else sample[:, j]
             smooth[:, j] = column.is_smooth(sample[:, j])
             sample[:, j] += column.ties.step * rng.uniform(-0.5, 0.5, len(sample))
             plain[:, j], tame[:, j] = options[j][0](sample[:, j]), options[j][-1](sample[:, j])
@@ -62,7 +64,7 @@ def _options(column: Number | None, x: NDArray) -> list[Warp]:
     if column is None:
         return []
     x = x[~np.isnan(x)].astype(np.float64)
-    if not column.is_plain or len(np.unique(x[:5000])) < 12:
+    if not column.is_plain or len(np.unique(x[:5000])) <= FEW_VALUES:
         return [column.warp]
     bulk = x[column.is_smooth(x)]
     warps = _logarithms(bulk, float(x.min()), float(x.max()), column.ties.step)

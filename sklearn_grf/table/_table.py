@@ -153,7 +153,15 @@ class Table:
         """Return each row's mean of drawn numbers, on the grid, or its commonest code."""
         if (column := self.columns[j]) is None:
             return mode(draws, axis=1).mode
-        return self._rounded(j, column.ties.snap(draws.mean(axis=1), always=True))
+        return self._rounded(j, column.snap(draws.mean(axis=1)))
+
+    def covers(self, X: Any, n_fitted: int) -> bool:
+        """Return whether a table has only known categories, and keeps to the fitted ranges."""
+        if self.layout.extended(X).categories != self.layout.categories:
+            return False
+        allowed = 3 + len(X) * (0.01 + 4 / n_fitted)
+        pairs = zip(self.columns, self.layout.read(X).T.astype(np.float64), strict=True)
+        return all((column.excess(x) > 1e-6).sum() <= allowed for column, x in pairs if column)
 
     def parse(self, j: int, given: Any) -> NDArray:
         """Return the numbers for values of column `j` that a user names in a query."""

@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+#: A column with no more distinct values than this is ordinal: their spacing is not trusted.
+FEW_VALUES = 12
+
 _MAX_CELLS = 4096
 
 
@@ -80,20 +83,26 @@ def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
         width = 1.0 if values[0] == np.rint(values[0]) else 1e-3 * abs(values[0])
         return _point_masses(values, np.array([width]), np.zeros(1), "constant")
 
+    if len(values) > FEW_VALUES:
+        counts = counts // np.gcd.reduce(counts)  # a table that is repeated whole has no more ties
+    n_rows = counts.sum()
     # A dominant value, such as zero, says nothing about how the others are spaced.
-    rest = (counts < 0.3 * len(x)) | (len(values) < 4)
+    rest = (counts < 0.3 * n_rows) | (len(values) < 4)
     step, origin = _find_step(values, counts * rest), float(values[counts.argmax()])
     low, high = _quantiles(values, counts * rest, [0.25, 0.75])
     repeats = (counts == 1).sum() < 0.1 * counts[rest].sum() and len(values) <= _MAX_CELLS
     if kind != "mixed":
         n_between = np.count_nonzero((low <= values) & (values <= high))
-        patchy = repeats and len(values) > 12 and 2 * n_between * step < high - low
+        if len(values) > FEW_VALUES:
+            patchy = repeats and 2 * n_between * step < high - low
+        else:
+            patchy = repeats and np.ptp(values) > 50 * step
         if step and high - low <= 500 * step and not patchy:
             return _regular(values, counts, step, origin, closed)
         if repeats or (kind == "discrete" and not step and len(values) <= _MAX_CELLS):
             return _irregular(values, counts, step, origin)
 
-    heavy = counts >= max(4, 0.003 * len(x), 4 * np.median(counts))
+    heavy = counts >= max(4, 0.003 * n_rows, 4 * np.median(counts))
     if not heavy.any():
         return Ties.none(step, origin)
     atoms = values[heavy]
@@ -103,7 +112,7 @@ def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
 
 
 def _find_step(values: NDArray, weights: NDArray) -> float:
-    """Return the widest regular spacing that 95% of the rows keep, or 0."""
+    """Return the widest regular spacing that 95% of the rows and all common values keep, or 0."""
     whole = bool((values == np.rint(values)).all())
     if len(values) < 8 and weights.max() < 2 and not whole:
         return 0.0
@@ -121,7 +130,8 @@ def _find_step(values: NDArray, weights: NDArray) -> float:
             continue
         step = gaps[take][fits].sum() / multiples[fits].sum()
         places = (values - values[weights.argmax()]) / step
-        if weights @ (np.abs(places - np.rint(places)) < 0.02) >= 0.95 * weights.sum():
+        strays = weights * (np.abs(places - np.rint(places)) >= 0.02)
+        if strays.sum() <= 0.05 * weights.sum() and strays.max() < max(3, 0.003 * weights.sum()):
             short = float(f"{step:.4g}")
             return short if abs(short - step) * np.abs(places).max() < 0.005 * step else float(step)
     return 0.0

@@ -202,6 +202,9 @@ def test_a_declared_support_holds_all_the_probability(declared, low, high):
         (pd.date_range("2020-01-01", periods=100), "dates"),
         ([*map(str, range(99)), "?"], r"numbers as text, such as '\?'"),
         ([f"{i},5" for i in range(100)], "decimal="),
+        ([f"${i % 30},000.50" for i in range(100)], "numbers as text"),
+        ([*"1234?"] * 20, "numbers as text"),
+        ([f"2020-01-{1 + i % 30:02}" for i in range(100)], "dates"),
     ],
 )
 def test_columns_that_are_neither_numbers_nor_categories_are_refused(values, message):
@@ -255,3 +258,64 @@ def test_any_numeric_column_gives_finite_scores_and_a_round_trip(
     assert np.isfinite(model.sample(50, random_state=0)).all()
     back = model.inverse_transform(model.transform(x[:n_rows]))
     assert_allclose(back / unit, x[:n_rows] / unit, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {0: 990, 1: 10},
+        dict.fromkeys(range(1, 6), 190) | {999: 50},
+        dict.fromkeys(range(1, 6), 180) | {-9: 30, 99998: 20, 99999: 50},
+        dict.fromkeys(range(1, 6), 194) | {3.5: 30},
+        dict.fromkeys([0, 0.1, 1, 10, 100, 1000], 166),
+    ],
+    ids=["rare event", "sentinel", "sentinels", "half step", "doses"],
+)
+@pytest.mark.parametrize("max_epochs", [0, None])
+def test_few_values_are_drawn_as_often_as_they_were_seen(counts, max_epochs):
+    X = pd.DataFrame({"y": np.repeat(list(counts), list(counts.values()))})
+    model = fit(X, max_epochs=max_epochs)
+    drawn = model.sample(50_000, random_state=0).y.value_counts(normalize=True)
+    assert_allclose(drawn.sort_index(), X.y.value_counts(normalize=True).sort_index(), rtol=0.35)
+    assert model.inverse_transform(model.transform(X)).equals(X)
+
+
+@pytest.mark.parametrize("digits", [1, 12])
+def test_a_sentinel_among_measurements_keeps_its_share(digits):
+    X = TRAIN[["x"]].round(digits).mask(TRAIN[["share"]].to_numpy() < 0.04, -999)
+    model = fit(X)
+    drawn = model.sample(20_000, random_state=0).x
+    assert (drawn == -999).mean() == pytest.approx((X.x == -999).mean(), rel=0.3)
+    assert drawn[drawn != -999].between(-6, 30).all()
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-9)
+
+
+def test_a_rare_event_keeps_its_cause_and_its_support():
+    X = TRAIN[["x"]].assign(
+        y=(TRAIN.x + np.random.default_rng(1).normal(size=len(TRAIN)) > 3.2) * 1
+    )
+    for query in ({"do": {"x": 2.5}}, {"evidence": {"x": 2.5}}):
+        drawn = fit(X).sample(4000, random_state=0, **query).y
+        assert set(drawn) == {0, 1}
+        assert drawn.mean() == pytest.approx(stats.norm.cdf(-0.7), abs=0.12)
+
+
+def test_repeating_a_table_makes_no_grid():
+    assert fit(pd.concat([TRAIN[["x"]]] * 2), max_epochs=0).column_types_ == {"x": "continuous"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_more_columns_than_rows_do_not_fit_the_noise():
+    X = np.random.default_rng(0).normal(size=(520, 30))
+    assert fit(X[:20]).score(X[20:]) / 30 > -1.8
+
+
+def test_cells_that_are_not_changed_come_back_as_they_were(model):
+    X = TRAIN[["x", "size"]][:200].assign(stamp=1_700_000_000_000_000_001 + np.arange(200) ** 6)
+    X = X.assign(x=X.x.where(X.x < 1), size=X["size"].where(X.x > -1))
+    small = fit(X, [("stamp", "x")], max_epochs=0)
+    assert small.impute(X).stamp.equals(X.stamp)
+    assert small.counterfactual(X, {"x": 0.5}).equals(X.assign(x=0.5))
+    filled = model.impute(TEST[:1].assign(colour=np.nan, flag=np.nan))
+    assert filled.dtypes.equals(TRAIN.dtypes)
+    assert model.counterfactual(TEST, {"flag": lambda flag: ~flag}).flag.equals(~TEST.flag)

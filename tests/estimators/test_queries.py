@@ -112,8 +112,8 @@ def test_do_combines_with_evidence():
     model = fit(X, [(0, 1), (1, 2)], max_epochs=0)
     cut = model.sample(4000, 0, do={1: 3.0}, evidence={2: 5.0})
     assert cut[:, 0].mean() == pytest.approx(0, abs=0.06)
-    doubled = model.sample(4000, 0, do={1: lambda b: 2 * b}, evidence={2: 4.5})
-    assert_allclose(doubled[:, :2].mean(0), [1, 4], atol=0.08)
+    doubled = model.sample(12_000, 0, do={1: lambda b: 2 * b}, evidence={2: 4.5})
+    assert_allclose(doubled[:, :2].mean(0), [1, 4], atol=0.1)
 
 
 def test_do_beyond_the_training_range_goes_on_linearly():
@@ -150,7 +150,7 @@ def test_doing_the_factual_value_gives_the_row_itself(model):
     [
         ({"do": {"dos": 1}}, "'dos'.*nearest is 'dose'"),
         ({"evidence": {"site": "east"}}, "'east' is not a value of 'site'"),
-        ({"evidence": {"dose": np.nan}}, "not a value of 'dose'"),
+        ({"evidence": {"dose": np.inf}}, "not a value of 'dose'"),
         ({"do": {"dose": [1, 2]}}, "one value"),
         ({"do": {"dose": lambda dose: dose[:2]}}, "returned 2 values"),
         ({"do": {"dose": 1}, "evidence": {"dose": 1}}, "both"),

@@ -42,7 +42,7 @@ def test_control_c_stops_a_fit_and_keeps_the_earlier_model():
     scores = fitted.score_samples(TEST)
     for warm_start in (False, True):
         with pytest.raises(KeyboardInterrupt):
-            fitted.set_params(callbacks=[PressControlC()], warm_start=warm_start).fit(TRAIN + 1)
+            fitted.set_params(callbacks=[PressControlC()], warm_start=warm_start).fit(TEST)
         assert_array_equal(fitted.score_samples(TEST), scores)
 
 
@@ -142,3 +142,16 @@ def test_one_model_scores_from_many_threads():
         results = list(pool.map(fitted.score_samples, [gappy] * 8))
     for result in results:
         assert_array_equal(result, fitted.score_samples(gappy))
+
+
+def test_partial_fit_takes_up_a_value_that_was_never_seen():
+    fitted = GraphicalFlowDensity(random_state=0).partial_fit(np.zeros((1000, 1)))
+    fitted.partial_fit(np.repeat([[0.0], [1.0]], [920, 80], axis=0))
+    assert 0.02 < fitted.sample(5000, random_state=0).mean() < 0.1
+
+
+def test_warm_start_begins_anew_where_the_old_model_cannot_serve():
+    fitted = model(max_epochs=2, warm_start=True).fit(TRAIN)
+    assert fitted.fit(TRAIN + 50).score(TEST + 50) > -11
+    assert fitted.set_params(dag=[]).fit(TRAIN + 50).dag_.size() == 0
+    assert len(fitted.history_) == 2

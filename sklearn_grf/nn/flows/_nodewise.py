@@ -36,7 +36,7 @@ class NodewiseFlow(NodewiseWeights):
         The number of Gaussians in each mixture.
     """
 
-    recipe = Recipe(learning_rate=0.015, batch_size=384, max_epochs=120, patience=12)
+    recipe = Recipe(learning_rate=0.02, batch_size=512, max_epochs=120, patience=12)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         y = self.to_normal(x, context)

@@ -18,7 +18,7 @@ from sklearn_grf.nn.nodes._mechanisms import Mechanisms
 from sklearn_grf.nn.nodes._stack import Blueprint, Feature, Stack
 
 #: The limit on the weights that read parents, which keeps training within about 8 GB.
-MAX_WEIGHTS = 35_000_000
+MAX_WEIGHTS = 30_000_000
 
 # The most nodes in one part of a plan, so that a tile of them still has many rows.
 _PART_NODES = 32
@@ -37,7 +37,7 @@ class NodewiseWeights(Flow):
     ):
         super().__init__(structure, architecture, generator)
         self.axes = Axes(axes or [Axis()] * structure.n_inputs)
-        layers = architecture.hidden_units or (32,)
+        layers = architecture.hidden_units or (24,)
         blueprint = Blueprint(
             widths=layers * (architecture.n_blocks or (3 if len(layers) == 1 else 1)),
             activation=ACTIVATIONS.get(architecture.activation or "", nn.functional.silu),

@@ -15,14 +15,14 @@ from sklearn_grf.nn.nodes._mechanisms import (
     Network,
     encode_features,
 )
-from sklearn_grf.nn.nodes._trend import Curve, curve_size, fit_logits, fit_trend
+from sklearn_grf.nn.nodes._trend import Curve, curve_size, draw_in_cells, fit_logits, fit_trend
 
 #: An input as it is (level -1), or whether an input equals a category's code.
 Feature = tuple[int, int]
 
 # Adam moves all parameters about equally fast, so these factors set how fast each output learns.
 # Parents mostly move and scale a distribution; letting them reshape it as fast would fit noise.
-_PACE = {"move": 0.7, "zoom": 0.35, "logits": 0.35, "components": 0.025}
+_PACE = {"move": 0.7, "zoom": 0.35, "logits": 0.45, "components": 0.025}
 _BIAS_PACE = 2.0
 
 # From this many rows on, a network fits a function better than the curve's fixed basis does.
@@ -222,13 +222,18 @@ class Stack(nn.Module):
         generator: Generator,
         line_copies: int | None,
     ) -> None:
-        resolution = target.new_zeros(())
+        clipped = features.clamp(*self.limits[index].double().chunk(2, 2))
+        resolution = target.new_zeros(len(target), 1)
         if self.has_cells:
             nodes = self.nodes[index, None]
-            lower, upper = axes.core(nodes, *axes.span(nodes, target)[:2])
+            span = axes.span(nodes, target)
+            lower, upper = axes.core(nodes, span.lower, span.upper)
             target = (lower + upper) / 2
             resolution = (upper - lower).median(1, keepdim=True).values.clamp(max=1) / 4
-        clipped = features.clamp(*self.limits[index].double().chunk(2, 2))
+            if (coarse := (span.upper - span.lower > 0.6).double().mean(1) > 0.02).any():
+                cells = clipped, span.lower, span.upper, target, weight
+                target[coarse] = draw_in_cells(*(each[coarse] for each in cells), generator)
+                resolution[coarse] = 0.05
         trend = fit_trend(features, clipped, target, weight, generator, line_copies)
         fade = ~trend.is_polynomial & (target.shape[1] >= _FADE_ROWS)
         self.intercept[index], self.slopes[index] = trend.intercept, trend.slopes

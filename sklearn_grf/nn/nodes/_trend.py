@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import logsigmoid, normalize, pad
 
+from sklearn_grf.nn import _normal as normal
 from sklearn_grf.nn.nodes._conditionals import log_escape
 
 #: The least residual scale, in standardised units: a hundred times float32's rounding.
@@ -144,6 +145,33 @@ def fit_logits(
     return coefficients
 
 
+def draw_in_cells(
+    features: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    start: Tensor,
+    weight: Tensor,
+    generator: Generator,
+) -> Tensor:
+    """Draw a position in each row's cell, under the Gaussian regression that fits the cells.
+
+    Wide cells, as of a rare event or a floor, have no midpoint worth regressing on. The slopes
+    follow Newton's method and the scale follows EM, from positions at `start`.
+    """
+    design = torch.cat([torch.ones_like(lower)[:, None], features], 1)
+    upper = upper.maximum(lower + 1e-4)
+    mean, scale = _mean(start, weight), start.std(1, correction=0, keepdim=True).clamp(1, 3)
+    for _ in range(8):
+        first, second = normal.moments_between((lower - mean) / scale, (upper - mean) / scale)
+        information = (1 - second + first.square()).clamp(0.02, 1)
+        response = mean + scale * (first / information).clamp(-6, 6)
+        line = _regress(design, response, weight * information, [features.shape[1]])
+        mean = (line.coefficients @ design)[:, 0]
+        scale = scale * _mean(second.clamp(max=25), weight).sqrt()
+    fraction = torch.rand(lower.shape, generator=generator).to(lower)
+    return mean + scale * normal.between((lower - mean) / scale, (upper - mean) / scale, fraction)
+
+
 class _Regression(NamedTuple):
     coefficients: Tensor
     left_out: Tensor  # each row's error when the row itself is left out
@@ -162,8 +190,11 @@ def _regress(
     member = torch.block_diag(*(design.new_ones(size, 1) for size in [1, *blocks]))[:, 1:]
     least = 1e-11 * count + 1e-12
     penalty = design.new_full((len(design), len(blocks)), 0.01)
+    # With about as many features as rows, the evidence would favour fitting the noise exactly.
+    n_used = (gram.diagonal(dim1=1, dim2=2) > 0).sum(1, keepdim=True) - 1
+    floor = (n_used > 0.6 * count) * (n_used / 2 if len(blocks) == 1 else 0.3)
     for _ in range(8):
-        ridge = penalty @ member.T + least
+        ridge = penalty.maximum(floor) @ member.T + least
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + ridge.diag_embed()))
         solution = (inverse @ moment)[..., 0]
         used = (1 - ridge * inverse.diagonal(dim1=1, dim2=2)).clamp(min=0)
@@ -179,7 +210,7 @@ def _regress(
         leverage = ((inverse @ design) * weighted).sum(1)
     error = target - (coefficients @ design)[:, 0]
     return _Regression(
-        coefficients, error / (1 - copies * leverage).clamp(min=1e-3 if copies == 1 else 0.3)
+        coefficients, error / (1 - copies * leverage).clamp(min=1e-9 if copies == 1 else 0.3)
     )
 
 
