@@ -31,6 +31,9 @@ _WARM_UPS = {
     "-warm-some": {"warmup_epochs": 30, "warmup_nodes": "auto"},
 }
 
+# An epoch with importance samples costs several plain ones, so on a large table it gets fewer.
+_WEIGHTED_EPOCHS = 60
+
 
 def learn(problem: HiddenProblem, trial: Trial, graph: str, **parameters: Any) -> Metrics:
     """Fit the thesis's model on the "true", a "random" or the "full" graph."""
@@ -38,19 +41,21 @@ def learn(problem: HiddenProblem, trial: Trial, graph: str, **parameters: Any) -
     selects = parameters.get("warmup_nodes") == "auto"
     if selects and not collapsible_latents(network.dag, network.latent):
         raise Skip("no latent is prone to collapse")
-    vae = _make_vae(network, trial, graph, **parameters)
+    vae = _make_vae(problem, trial, graph, **parameters)
     return fit_and_score(vae, problem, trial) | {"inactive": len(vae.inactive_latents_)}
 
 
 def interpret(problem: HiddenProblem, trial: Trial) -> Metrics:
     """Fit the true graph with all the remedies, and compare its latents with the true ones."""
     remedies = _BOUNDS["-dreg"] | _WARM_UPS["-warm-some"]
-    vae = _make_vae(problem.network, trial, "true", **remedies)
+    vae = _make_vae(problem, trial, "true", **remedies)
     return fit_and_score(vae, problem, trial) | information.compare(vae, problem.network, trial)
 
 
-def _make_vae(network: Bunch, trial: Trial, graph: str, **parameters: Any) -> SIReNVAE:
-    dag, latent, columns = network.dag, network.latent, network.observed
+def _make_vae(problem: HiddenProblem, trial: Trial, graph: str, **parameters: Any) -> SIReNVAE:
+    dag, latent, columns = problem.network.dag, problem.network.latent, problem.network.observed
+    if "n_importance_samples" in parameters and len(problem.train) > 1000:
+        parameters["max_epochs"] = _WEIGHTED_EPOCHS
     if graph == "random":
         dag = random_dag(latent, columns, len(dag.edges), random_state=trial.seed)
     elif graph == "full":
