@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 import networkx as nx
 import torch
@@ -193,7 +194,9 @@ def make_model(
     likelihood: NodewiseFlow | ModuleDecoder
     if isinstance(decoder, str):
         structure = Structure.from_dag(dag, columns, latents)
-        likelihood = NodewiseFlow(structure, architecture, generator, all_axes, size)
+        # The depth is meant for the flows: as in the thesis, this decoder is one block.
+        shallow = replace(architecture, n_blocks=1, hidden_units=architecture.hidden_units or (64,))
+        likelihood = NodewiseFlow(structure, shallow, generator, all_axes, size)
     else:
         for label, axis in zip(columns, axes, strict=True):
             if axis.n_levels > 2 or dag.out_degree(label):
