@@ -70,7 +70,7 @@ def _calls(n_rows: int, network: _Network, trial: Trial) -> Metrics:
         "floor": partial(
             _multiply, n_rows, sum(weight.numel() for weight in model.module_.parameters())
         ),
-        "mixture": partial(GaussianMixture(8, max_iter=1, tol=np.inf).fit(train).score_samples, X),
+        "mixture": partial(GaussianMixture(8, max_iter=2, tol=1e9).fit(train).score_samples, X),
         "score": partial(model.score_samples, X),
         "score_frame": partial(model.score_samples, frame),
         "sample": partial(model.sample, n_rows),

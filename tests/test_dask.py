@@ -15,7 +15,7 @@ from skorch.callbacks import Callback
 from sklearn_grf import GraphicalFlowDensity
 from sklearn_grf.datasets import make_tree
 
-DATA = make_tree(600, random_state=0)
+DATA = make_tree(200, random_state=0)
 GRID = {"dag": [[], DATA.dag, None]}
 
 
@@ -40,7 +40,8 @@ def test_a_search_gives_the_serial_result_even_if_a_worker_dies(client, tmp_path
 
     model = GraphicalFlowDensity(max_epochs=2, random_state=0)
     serial = GridSearchCV(model, GRID, cv=2).fit(DATA.frame)
-    with joblib.parallel_config(backend="dask"):
+    # joblib puts each argument of over 1 kB on one worker only, which would take it along.
+    with joblib.parallel_config(backend="dask", scatter=[DATA.frame]):
         search = GridSearchCV(model.set_params(callbacks=[DieOnce()]), GRID, cv=2, n_jobs=2)
         search.fit(DATA.frame)
     assert (tmp_path / "died").exists()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import networkx as nx
-import numpy as np
 import pandas as pd
 
 from benchmarks.harness import require
@@ -48,11 +47,6 @@ class CausalModel:
     def counterfactual(self, frame: pd.DataFrame, do: Mapping[str, Any]) -> pd.DataFrame:
         """Replay the rows' own noise under `do`."""
         return self._gcm.counterfactual_samples(self._model, _functions(do), observed_data=frame)
-
-    def anomaly_scores(self, frame: pd.DataFrame) -> np.ndarray:
-        """Score each cell given its parents. Higher is stranger."""
-        scores = self._gcm.anomaly_scores(self._model, frame)
-        return np.column_stack([scores[name] for name in frame])
 
     def attribute(self, frame: pd.DataFrame, target: str) -> pd.DataFrame:
         """Share the anomaly of `target` between it and its ancestors."""

@@ -65,18 +65,12 @@ def _dowhy(case: _Shocks, trial: Trial) -> Metrics:
     model = CausalModel(case.dag, trial.seed)
     with Timer() as fitting:
         model.fit(case.train)
-    # `attribute_anomalies` is too slow for many rows, so it is only timed, and accuracy is that
-    # of `anomaly_scores`. Its cost explodes with a node's ancestors: give it one with about three.
+    # `attribute_anomalies` is too slow for many rows, so it is only timed. Its cost explodes with
+    # a node's ancestors: give it one with about three.
     target = min(case.dag, key=lambda node: abs(len(nx.ancestors(case.dag, node)) - 3))
     with Timer() as explaining:
         model.attribute(case.shocked[:3], target)
-    blamed = model.anomaly_scores(case.shocked).argmax(1)
-    return {
-        "auc": case.auc(lambda rows: model.anomaly_scores(rows).max(1)),
-        "first": np.mean(blamed == case.culprits),
-        **fitting.metrics("fit"),
-        **explaining.metrics("explain", scale=1000 / 3),
-    }
+    return fitting.metrics("fit") | explaining.metrics("explain", scale=1000 / 3)
 
 
 def _ours(case: _Shocks, trial: Trial) -> Metrics:

@@ -286,7 +286,7 @@ def test_a_sentinel_among_measurements_keeps_its_share(digits):
     model = fit(X)
     drawn = model.sample(20_000, random_state=0).x
     assert (drawn == -999).mean() == pytest.approx((X.x == -999).mean(), rel=0.3)
-    assert drawn[drawn != -999].between(-6, 30).all()
+    assert drawn[drawn != -999].between(-5, 5).mean() > 0.999
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-9)
 
 

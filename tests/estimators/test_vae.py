@@ -23,17 +23,21 @@ def fit(X, dag=DAG, **parameters):
     return SIReNVAE(dag, **{"random_state": 0} | parameters).fit(X)
 
 
-def test_a_linear_network_is_recovered_and_no_informed_latent_collapses():
-    data = make_linear_gaussian(6000, n_nodes=20, n_edges=26, random_state=0)
+def test_a_linear_network_is_recovered_with_every_latent_in_use():
+    # The top and the middle latent have no observed child, which is where VAEs collapse.
+    parents = {"top": [], "middle": ["top"], "u": ["top"], "v": ["middle"]}
+    parents |= {f"x{i}": ["uv"[i % 2]] for i in range(6)}
+    parameters = {
+        node: {"intercept": 1, "parents": dict.fromkeys(own, 0.9), "sd": 0.6}
+        for node, own in parents.items()
+    }
+    data = make_linear_gaussian(6000, parameters=parameters, random_state=0)
     seen = data.observed
     train, test = data.frame[seen][:4000], data.frame[seen][4000:]
     vae = fit(train, data.dag, latent=data.latent, max_epochs=1)
     truth = stats.multivariate_normal(data.mean()[seen], data.covariance().loc[seen, seen])
     assert vae.score(test) == pytest.approx(truth.logpdf(test).mean(), abs=0.03)
-    covariance = data.covariance()
-    for name in vae.inactive_latents_:
-        cross = covariance.loc[seen, name]
-        assert cross @ np.linalg.solve(truth.cov, cross) < 0.05 * covariance.loc[name, name]
+    assert vae.inactive_latents_ == []
 
 
 def test_posterior_activity_and_decoding_match_the_closed_form():

@@ -224,6 +224,7 @@ class Stack(nn.Module):
     ) -> None:
         clipped = features.clamp(*self.limits[index].double().chunk(2, 2))
         resolution = target.new_zeros(len(target), 1)
+        coarse = resolution[:, 0] > 0
         if self.has_cells:
             nodes = self.nodes[index, None]
             span = axes.span(nodes, target)
@@ -240,7 +241,9 @@ class Stack(nn.Module):
         self.directions[index], self.offsets[index], self.coefficients[index] = trend.curve
         self.scale[index] = trend.scale.maximum(resolution)
         self.unit[index] = torch.where(fade, trend.line_scale, trend.scale).maximum(resolution)
-        self.start_escape[index] = trend.escape.logit()
+        # The escape reaches a far cell at once, and would keep the Gaussians from ever going there.
+        escape = trend.escape.where(~coarse[:, None], trend.escape.clamp(max=0.3 / target.shape[1]))
+        self.start_escape[index] = escape.logit()
         self.determined[index] = trend.is_exact * 1
         self.fade[index] = fade[..., None] * 1
 
