@@ -62,7 +62,7 @@ class Number:
         support = support_of(declared)
         squeeze = find_sentinels(x) if declared in ("auto", "mixed", "discrete") else None
         x = x if squeeze is None else squeeze(x)
-        n_values = 1 + np.count_nonzero(np.diff(x))
+        n_values = 1 + int(np.count_nonzero(np.diff(x)))
         crowded = _is_crowded(x, n_values), _is_crowded(-x[::-1], n_values)
         kind = declared if declared in ("continuous", "mixed", "discrete") else "auto"
         ties = find_ties(x, str(kind), crowded)

@@ -84,7 +84,7 @@ def as_table(X: Any, estimator: Any = None) -> Any:
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a lazy frame. Call its .collect() first.")
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.result_type(X, np.float32)).filled(np.nan)
+        X = np.ma.filled(X.astype(np.result_type(X, np.float32)), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or numbers beside strings would become strings
     return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)

@@ -49,12 +49,10 @@ def find_sentinels(x: NDArray) -> Squeeze | None:
     values, counts = np.unique(x, return_counts=True)
     is_tied = (counts >= max(3, 0.001 * len(x))) & (counts < 0.3 * len(x))
     first, last = 0, len(values) - 1
+    # Sentinels at the lower end must not widen the range that the upper ones are measured by.
+    upper = values[3:] if len(values) > 9 else values
     for size in range(1, 4):
-        if (
-            len(values) > size + 1
-            and is_tied[-size:].all()
-            and _is_far(values[3 * (len(values) > 9) :], size)
-        ):
+        if len(values) > size + 1 and is_tied[-size:].all() and _is_far(upper, size):
             last = len(values) - 1 - size
     for size in range(1, 4):
         if last > size and is_tied[:size].all() and _is_far(-values[last::-1], size):
@@ -72,7 +70,7 @@ def find_sentinels(x: NDArray) -> Squeeze | None:
     lengths[::2] = width
     images = np.r_[0, np.cumsum(lengths)]
     # The bulk stays where it is.
-    anchor = max(2 * np.count_nonzero(gaps < first) - 1, 0)
+    anchor = max(2 * int(np.count_nonzero(gaps < first)) - 1, 0)
     return Squeeze(knots, images - images[anchor] + knots[anchor], values[gaps + (gaps >= last)])
 
 

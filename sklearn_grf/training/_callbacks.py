@@ -145,7 +145,9 @@ class KeepBest(Callback):
 
     def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.last_ = torch.as_tensor(self.total_) / self.count_
-        self.n_epochs_, self.worst_ = self.n_epochs_ + 1, max(self.worst_, float(self.last_.sum()))
+        self.n_epochs_ += 1
+        if not self.warming_up_:
+            self.worst_ = max(self.worst_, float(self.last_.sum()))
         # Within one nat over all the rows, the longer training is the better bet.
         better = (
             self.last_.isfinite() & (self.last_ < self.least_ + 1 / self.count_) & ~self.retired_
@@ -172,7 +174,7 @@ class KeepBest(Callback):
         )
 
     def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
-        if self.last_.isnan().any() or self.worst_ > self.first_.sum() + 3 * len(self.first_) + 3:
+        if self._has_diverged():
             warnings.warn(
                 "Training diverged, so the best earlier weights were kept. Lower learning_rate.",
                 ConvergenceWarning,
@@ -181,6 +183,12 @@ class KeepBest(Callback):
         if self.n_epochs_:
             net.objective.copy_terms(self.best_, torch.ones_like(self.least_, dtype=torch.bool))
         net.objective.conclude(None if self.held_out is None else lambda: self._losses(net))
+
+    def _has_diverged(self) -> bool:
+        """Return whether the loss became NaN, or rose far and never came back below its start."""
+        start = self.first_.sum()
+        rose = self.worst_ > start + 3 * len(self.first_) + 3
+        return bool(self.last_.isnan().any() or (rose and self.last_.sum() > start))
 
     @torch.no_grad()
     def _losses(self, net: ObjectiveNet) -> Tensor:

@@ -155,3 +155,9 @@ def test_warm_start_begins_anew_where_the_old_model_cannot_serve():
     assert fitted.fit(TRAIN + 50).score(TEST + 50) > -11
     assert fitted.set_params(dag=[]).fit(TRAIN + 50).dag_.size() == 0
     assert len(fitted.history_) == 2
+
+
+def test_a_rate_that_is_far_too_high_warns_and_keeps_the_start():
+    with pytest.warns(ConvergenceWarning, match="learning_rate"):
+        wild = model(learning_rate=10, max_epochs=5).fit(TRAIN)
+    assert wild.score(TEST) > model(max_epochs=0).fit(TRAIN).score(TEST) - 0.1

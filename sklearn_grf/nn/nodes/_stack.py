@@ -232,8 +232,10 @@ class Stack(nn.Module):
             target = (lower + upper) / 2
             resolution = (upper - lower).median(1, keepdim=True).values.clamp(max=1) / 4
             if (coarse := (span.upper - span.lower > 0.6).double().mean(1) > 0.02).any():
-                cells = clipped, span.lower, span.upper, target, weight
-                target[coarse] = draw_in_cells(*(each[coarse] for each in cells), generator)
+                ends = span.lower[coarse], span.upper[coarse]
+                target[coarse] = draw_in_cells(
+                    clipped[coarse], *ends, target[coarse], weight[coarse], generator
+                )
                 resolution[coarse] = 0.05
         trend = fit_trend(features, clipped, target, weight, generator, line_copies)
         fade = ~trend.is_polynomial & (target.shape[1] >= _FADE_ROWS)
