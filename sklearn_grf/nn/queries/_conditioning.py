@@ -65,7 +65,7 @@ def condition(
     n_draws : int, default=0
         At most `n_particles`.
     n_moves : int, default=3
-        The number of Metropolis steps after each resampling.
+        The least number of Metropolis steps after each resampling; a large puzzle gets more.
     do : dict, optional
         Interventions on unknown nodes.
     """
@@ -85,13 +85,15 @@ def condition(
 
     for width in np.unique(widths).astype(int).tolist():
         size = max(n_particles, min(n_particles * width // 8, 2048))
+        # Too few steps in many dimensions bias the evidence, though hardly a single draw.
+        moves = n_moves if n_draws == 1 else max(n_moves, min(width // 2, 16))
         members = np.flatnonzero(widths == width)
         starts = np.flatnonzero(np.diff(labels[members], prepend=-1))
         cuts = starts[1:][np.diff(starts * max(size, 64) // _BATCH) > 0]
         for batch in np.split(members, cuts):
             puzzles = Puzzles(flow, x, depth, rows[batch], nodes[batch], labels[batch], width, do)
             own_noise = noise[puzzles.row].fork(puzzles.first_node)
-            solved = temper(puzzles, size, n_moves, own_noise, n_draws)
+            solved = temper(puzzles, size, moves, own_noise, n_draws)
             puzzles.write(solved.log_evidence, solved.positions, terms, draws)
             effective_size.scatter_reduce_(0, puzzles.row, solved.effective_size, "amin")
 
