@@ -188,8 +188,8 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             changed = to_numpy(world != x) & ~np.isnan(chunk.numbers)
             changed[:, list(query.do)] = True
             numbers = chunk.numbers.astype(np.float64)
-            for j in np.flatnonzero(changed.any(axis=0)).tolist():
-                new = query.decode(j, to_numpy(world[:, j]))
+            nodes = np.flatnonzero(changed.any(axis=0)).tolist()
+            for j, new in query.decode(to_numpy(world), nodes):
                 if (
                     self.column_types_[self._table.layout.labels[j]] == "symmetric"
                     and j not in query.do

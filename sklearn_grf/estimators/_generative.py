@@ -154,8 +154,8 @@ class GenerativeEstimator(GraphicalEstimator):
         for rows in chunks(n_rows, size):
             with torch.no_grad():
                 values = to_numpy(draw(rows.stop - rows.start))
-            for j in range(shape[1]):
-                numbers[rows, j] = query.decode(j, values[:, j])
+            for j, column in query.decode(values, range(shape[1])):
+                numbers[rows, j] = column
         return numbers
 
     def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:

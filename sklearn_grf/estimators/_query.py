@@ -1,6 +1,6 @@
 """Evidence and interventions, from the user's names and units to the flow's."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,13 +84,16 @@ class Query:
             if (column := columns[j]) and column.excess(number)[0] > 0.5
         ]
 
-    def decode(self, j: int, values: NDArray) -> NDArray:
-        """Return the numbers of a node that was just drawn under this query."""
-        if j in self.do:
-            return self.do[j].numbers
-        if j in self.evidence:
-            return self.evidence[j]
-        return self.table.decode_column(j, values, self.rng, snap=True, usual=self._is_usual())
+    def decode(self, values: NDArray, nodes: Iterable[int]) -> Iterator[tuple[int, NDArray]]:
+        """Yield each of `nodes` with its numbers, from rows just drawn under this query."""
+        usual = self._is_usual()
+        for j in nodes:
+            if j in self.do:
+                yield j, self.do[j].numbers
+            elif j in self.evidence:
+                yield j, self.evidence[j]
+            else:
+                yield j, self.table.decode_column(j, values[:, j], self.rng, snap=True, usual=usual)
 
     def _is_usual(self) -> bool:
         """Return whether the query stays within the training ranges, so that its answers should."""

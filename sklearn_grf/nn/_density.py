@@ -131,7 +131,7 @@ class NodewiseDensity(Objective):
                 better = (losses - shrunk).mean(0) > 0.25 / len(losses)
                 share, losses = share.masked_fill(better, less), shrunk.where(better, losses)
             self.flow.set_share(0.0)
-            linear = held_out_losses()
+            linear = base if self.incumbent is None else held_out_losses()
             better = merit(losses - linear) > 0
             share, losses = share.masked_fill(better, 0), linear.where(better, losses)
             self.flow.set_share(share.where(merit(base - losses) > 0, incumbent))

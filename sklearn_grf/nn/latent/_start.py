@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sklearn_grf.nn._density import thinned
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._linear_gaussian import draw_latents
@@ -16,7 +17,7 @@ _START_ROWS = 40_000
 def start_autoencoder(module: Autoencoder, x: Tensor, noise: Noise) -> None:
     """Fit the best linear-Gaussian network and its posterior, as far as the parts can hold them."""
     model, posterior = module.model, module.posterior
-    x = x[:: (len(x) - 1) // _START_ROWS + 1]
+    x = thinned(x, _START_ROWS)
     if not isinstance(model, JointModel):
         model.initialize(x, noise.normal(len(x), posterior.n_latent, like=x))
         return
