@@ -26,6 +26,7 @@ def client():
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as own,
     ):
+        own.amm.stop()  # its memory manager would drop the copies that `scatter` makes
         yield own
 
 
