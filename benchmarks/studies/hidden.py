@@ -72,7 +72,7 @@ def _average_over_prior(name: str, test: pd.DataFrame) -> float:
     means = ((torch.stack([leaf.loc for leaf in leaves], 1) - centre) / scales).float()
     rows = ((torch.tensor(test.to_numpy()) - centre) / scales).float()
     total = 0.0
-    for row in rows.split(8):
+    for row in rows.split(2):
         log_likelihood = torch.addmm(-0.5 * means.square().sum(1), row, means.T)
         top = log_likelihood.amax(1, keepdim=True)
         mean = (log_likelihood - top).clamp_(min=-60).exp_().mean(1).log() + top[:, 0]

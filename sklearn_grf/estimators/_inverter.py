@@ -20,7 +20,11 @@ from sklearn_grf.nn._noise import FreshNoise, KeyedNoise
 from sklearn_grf.nn.flows import FLOWS
 from sklearn_grf.nn.latent._chains import run_chains
 from sklearn_grf.nn.latent._inference import Inference, KnownJoint, Support
-from sklearn_grf.nn.latent._posteriors import NodewisePosterior, NormalizingPosterior
+from sklearn_grf.nn.latent._posteriors import (
+    GenerativePosterior,
+    NodewisePosterior,
+    NormalizingPosterior,
+)
 from sklearn_grf.table import Table, column_labels, layout_of
 from sklearn_grf.training import Settings
 
@@ -261,6 +265,7 @@ class BNInverter(PosteriorMixin):
         z = torch.from_numpy(self._latents.encode(latents)[0]).to(x)
         self.module_ = self._build().to(x.device)
         posterior = self.module_.posterior
+        self.module_.is_blank = isinstance(posterior, GenerativePosterior)
         if isinstance(posterior, NormalizingPosterior):
             posterior.flow.initialize(z, posterior.indicators(x))
         elif isinstance(posterior, NodewisePosterior):
@@ -295,6 +300,7 @@ class BNInverter(PosteriorMixin):
             data = {name: torch.cat([rows, rows[rarest]]) for name, rows in data.items()}
         if not isinstance(posterior, NodewisePosterior):
             objective.recipe = replace(objective.recipe, learning_rate=1e-2, max_epochs=400)
+        objective.is_blank, self.module_.is_blank = self.module_.is_blank, False
         objective.resume()
         self._run(objective, data, settings)
 

@@ -22,10 +22,13 @@ class Objective(nn.Module):
         How the model trains best.
     noise : Noise
         The source of a Monte Carlo loss, which the loop sets.
+    is_blank : bool
+        Whether a part has had neither a closed-form start nor any training.
     """
 
     recipe: Recipe
     noise: Noise = FreshNoise(0)
+    is_blank = False
 
     def resume(self) -> None:
         """Prepare a trained model for more training."""

@@ -113,12 +113,15 @@ class KeepBest(Callback):
     ----------
     patience : int
         The number of epochs without a worthwhile gain that ends training.
+    min_epochs : int
+        The number of epochs before any of them counts.
     held_out : iterable of batches, optional
         The validation rows. Without them the training loss is watched.
     """
 
-    def __init__(self, patience: int, held_out: Iterable[Batch] | None):
+    def __init__(self, patience: int, min_epochs: int, held_out: Iterable[Batch] | None):
         self.patience = patience
+        self.min_epochs = min_epochs
         self.held_out = held_out
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
@@ -156,7 +159,8 @@ class KeepBest(Callback):
         self.least_ = torch.where(better, self.last_.minimum(self.least_), self.least_)
 
         net.history.record("learning_rate", net.optimizer_.param_groups[0]["lr"])
-        tolerance = -torch.inf if self.warming_up_ else max(1e-3, 1e-4 * len(self.last_))
+        is_early = self.warming_up_ or self.n_epochs_ <= self.min_epochs
+        tolerance = -torch.inf if is_early else max(1e-3, 1e-4 * len(self.last_))
         waited = int(self.total_plateau_.update(self.least_.sum(), tolerance))
         if waited and waited % max(1, self.patience // 4) == 0:
             for group in net.optimizer_.param_groups:
@@ -174,7 +178,7 @@ class KeepBest(Callback):
         )
 
     def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
-        if self._has_diverged():
+        if self.n_epochs_ and self._has_diverged(net.history[-1, "train_loss"]):
             warnings.warn(
                 "Training diverged, so the best earlier weights were kept. Lower learning_rate.",
                 ConvergenceWarning,
@@ -184,11 +188,16 @@ class KeepBest(Callback):
             net.objective.copy_terms(self.best_, torch.ones_like(self.least_, dtype=torch.bool))
         net.objective.conclude(None if self.held_out is None else lambda: self._losses(net))
 
-    def _has_diverged(self) -> bool:
-        """Return whether the loss became NaN, or rose far and never came back below its start."""
+    def _has_diverged(self, train_loss: float) -> bool:
+        """Return whether the loss became NaN, or rose far and never came back below its start.
+
+        If only the held-out rows' loss did, the model merely overfitted.
+        """
         start = self.first_.sum()
         rose = self.worst_ > start + 3 * len(self.first_) + 3
-        return bool(self.last_.isnan().any() or (rose and self.last_.sum() > start))
+        return bool(
+            self.last_.isnan().any() or (rose and min(self.last_.sum(), train_loss) > start)
+        )
 
     @torch.no_grad()
     def _losses(self, net: ObjectiveNet) -> Tensor:

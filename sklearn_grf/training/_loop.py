@@ -18,6 +18,9 @@ from sklearn_grf.training._callbacks import (
 )
 from sklearn_grf.training._net import ObjectiveNet
 
+# Unused latents are a saddle, which the few short epochs of a small table would not leave.
+_BLANK_STEPS = 200
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -50,7 +53,10 @@ def train(
     patience = settings.patience or max(3, round(recipe.patience / max(1, growth)))
     max_epochs = max(1, round(recipe.max_epochs / max(growth, 0.3)))
     valid_size = max(batch_size, 4 * recipe.batch_size)
-    keeper = KeepBest(patience, None if held_out is None else Batches(held_out, valid_size))
+    min_steps = _BLANK_STEPS if objective.is_blank and settings.patience is None else 0
+    min_epochs = min_steps // len(Batches(rows, batch_size))
+    valid = None if held_out is None else Batches(held_out, valid_size)
+    keeper = KeepBest(patience, min_epochs, valid)
     callbacks = [
         SeedNoise(seed),
         ClipGradients(),
@@ -64,10 +70,9 @@ def train(
     net = ObjectiveNet(
         objective,
         criterion=torch.nn.Identity,
-        optimizer=torch.optim.AdamW,
+        optimizer=torch.optim.Adam,
         optimizer__fused=True,
         optimizer__betas=(0.8, 0.99),
-        optimizer__weight_decay=recipe.weight_decay,
         lr=float(settings.learning_rate or recipe.learning_rate),
         max_epochs=int(max_epochs if settings.max_epochs is None else settings.max_epochs),
         batch_size=batch_size,

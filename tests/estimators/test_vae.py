@@ -180,3 +180,10 @@ def test_partial_fit_goes_on():
 def test_mistakes_in_the_graph_are_explained(dag, message):
     with pytest.raises(ValueError, match=message):
         fit(X, dag)
+
+
+@pytest.mark.parametrize("prior", ["nodewise", "grf"])
+def test_a_model_without_a_closed_form_start_learns_from_a_small_table(prior):
+    vae = fit(X[:20], prior=prior, posterior="affine", n_blocks=2, objective="elbo")
+    assert vae.inactive_latents_ == []
+    assert abs(np.corrcoef(vae.transform(X[20:200])[:, 0], FACTOR[20:200])[0, 1]) > 0.7

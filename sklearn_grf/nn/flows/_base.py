@@ -40,7 +40,6 @@ class Recipe:
     batch_size: int = 256
     max_epochs: int = 400
     patience: int = 16
-    weight_decay: float = 0.0
 
 
 class Flow(nn.Module, ABC):

@@ -10,12 +10,12 @@ from sklearn_grf.nn.flows import Flow, NodewiseFlow
 
 
 class Refinement(Objective):
-    """An objective whose flows have a closed-form or earlier fit to fall back on."""
+    """An objective that falls back on its closed-form or earlier fit, if it has one."""
 
     _earlier: dict[str, Tensor] | None = None
 
     def resume(self) -> None:
-        self._earlier = copy.deepcopy(self.state_dict())
+        self._earlier = None if self.is_blank else copy.deepcopy(self.state_dict())
         for flow in self.modules():
             if isinstance(flow, NodewiseFlow):
                 flow.set_share(1.0)
@@ -26,7 +26,7 @@ class Refinement(Objective):
             self.load_state_dict(self._earlier)
             if merit(held_out_losses() - losses) > 0:
                 self.load_state_dict(trained)
-        self._earlier = None
+        self._earlier, self.is_blank = None, False
         for flow in self.modules():
             if isinstance(flow, Flow):
                 flow.finalize()

@@ -17,6 +17,9 @@ _START_ROWS = 40_000
 def start_autoencoder(module: Autoencoder, x: Tensor, noise: Noise) -> None:
     """Fit the best linear-Gaussian network and its posterior, as far as the parts can hold them."""
     model, posterior = module.model, module.posterior
+    module.is_blank = not (
+        isinstance(model, JointModel) and isinstance(posterior, NodewisePosterior)
+    )
     x = thinned(x, _START_ROWS)
     if not isinstance(model, JointModel):
         model.initialize(x, noise.normal(len(x), posterior.n_latent, like=x))
