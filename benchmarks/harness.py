@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ Results = dict[tuple[str, int], dict[str, Metrics]]
 
 
 class Skip(Exception):
-    """Raised by a case or a method that lacks something it needs. The message says what."""
+    """Raised by a case or a method that lacks something it needs. Any message says what."""
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,9 @@ def main(name: str, studies: Sequence[Study], argv: Sequence[str] | None = None)
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])
 
     for seed, study in itertools.product([] if args.report else args.seeds, studies):
-        for case in _chosen(study.cases, args.cases):
+        for case in chosen(study.cases, args.cases):
             done = results.setdefault((case, seed), {})
-            for method in _chosen(study.methods, args.methods):
+            for method in chosen(study.methods, args.methods):
                 too_slow = args.quick and method in study.slow and not args.methods
                 if too_slow or (method in done and not args.redo):
                     continue
@@ -134,11 +135,12 @@ def _parse_arguments(
     name: str, studies: Sequence[Study], argv: Sequence[str] | None
 ) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}")
-    for kind in ["cases", "methods"]:
-        choices = list(dict.fromkeys(key for study in studies for key in getattr(study, kind)))
-        parser.add_argument(
-            f"--{kind}", nargs="+", choices=choices, metavar="NAME", help=", ".join(choices)
-        )
+    names = {
+        kind: list(dict.fromkeys(key for study in studies for key in getattr(study, kind)))
+        for kind in ["cases", "methods"]
+    }
+    for kind, known in names.items():
+        parser.add_argument(f"--{kind}", nargs="+", metavar="PATTERN", help=", ".join(known))
     parser.add_argument("--seeds", nargs="+", type=int, help="default: 0 1 2, or 0 if quick")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--redo", action="store_true", help="replace stored results")
@@ -146,12 +148,17 @@ def _parse_arguments(
     parser.add_argument("--quick", action="store_true", help="a smoke test, which stores nothing")
     parser.add_argument("--clock", choices=["cpu", "wall"], default="cpu", help="for the tables")
     args = parser.parse_args(argv)
+    for kind, known in names.items():
+        for pattern in getattr(args, kind) or ():
+            if not chosen(known, [pattern]):
+                parser.error(f"{pattern!r} matches none of the {kind}, which --help lists")
     args.seeds = args.seeds or ([0] if args.quick else [0, 1, 2])
     return args
 
 
-def _chosen(names: Collection[str], wanted: Collection[str] | None) -> list[str]:
-    return [name for name in names if wanted is None or name in wanted]
+def chosen(names: Collection[str], patterns: Collection[str] | None) -> list[str]:
+    """Return the names that match any of some shell patterns, or all if there are none."""
+    return [name for name in names if any(fnmatchcase(name, each) for each in patterns or "*")]
 
 
 def _run(study: Study, case: str, method: str, trial: Trial, threads: int) -> Metrics | None:
@@ -162,7 +169,8 @@ def _run(study: Study, case: str, method: str, trial: Trial, threads: int) -> Me
             with Timer() as timer:
                 metrics = study.methods[method](problem, trial)
     except Skip as reason:
-        print(f"{label}: skipped, {reason}", file=sys.stderr)
+        if reason.args:
+            print(f"{label}: skipped, {reason}", file=sys.stderr)
         return None
     shown = (f"{key}={value:.4g}" for key, value in metrics.items() if not key.endswith("_wall"))
     print(f"{label}:", *shown, file=sys.stderr)
@@ -189,13 +197,13 @@ def _print_tables(study: Study, results: Results, args: argparse.Namespace) -> N
     for metric, heading in study.metrics.items():
         cells = {
             (case, method): cell
-            for case in _chosen(study.cases, args.cases)
+            for case in chosen(study.cases, args.cases)
             for method in study.methods
             if (cell := _cell(results, case, method, metric.format(clock=args.clock), args.seeds))
         }
         if not cells:
             continue
-        methods = _chosen(study.methods, {method for _, method in cells})
+        methods = chosen(study.methods, {method for _, method in cells})
         rows = [["", *methods], ["---", *["---:"] * len(methods)]]
         for case in dict.fromkeys(case for case, _ in cells):
             rows.append([case, *(cells.get((case, method), "") for method in methods)])

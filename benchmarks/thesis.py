@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 
 from joblib import Parallel, delayed
 
-from benchmarks.harness import main
+from benchmarks.harness import chosen, main
 from benchmarks.thesis_studies import binary, flows, graphs
 
 STUDIES = [*flows.STUDIES, *binary.STUDIES, *graphs.STUDIES]
@@ -31,13 +31,15 @@ def reproduce() -> None:
     """Run the cases that have no stored result yet, and print the tables."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--cases", nargs="+", choices=CASES, metavar="NAME")
+    parser.add_argument("--cases", nargs="+")
     args, options = parser.parse_known_args()
     cases = args.cases or (QUICK_CASES if "--quick" in options else CASES)
     options = ["--seeds", "0", *options]
     # Workers hand over their results through the store, which a quick run does not use.
     if args.jobs != 1 and not {"--quick", "--report", "--help", "-h"} & set(options):
-        Parallel(args.jobs, batch_size=1)(delayed(_store)(case, options) for case in cases)
+        Parallel(args.jobs, batch_size=1)(
+            delayed(_store)(case, options) for case in chosen(CASES, cases)
+        )
         options.append("--report")
     main("thesis", STUDIES, [*options, "--cases", *cases])
 

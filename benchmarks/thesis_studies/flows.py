@@ -1,13 +1,13 @@
 """Chapter 5 and appendix A.1.4: four flows under two size budgets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from benchmarks.harness import Metrics, Study, Trial, require
+from benchmarks.harness import Metrics, Skip, Study, Trial, require
 from benchmarks.problems import Problem, load_problem
 from benchmarks.studies.hidden import load_hidden
 from benchmarks.thesis_studies import inversion
@@ -19,6 +19,9 @@ from sklearn_grf.graph import Structure
 
 # How many blocks carry every observation to every latent that it informs (Table 5.1).
 _LEAST_DEPTH = {"circuit": 3, "tree": 2, "ecoli": 4}
+
+# What the run can afford. The ELBO takes four draws for each row.
+_INFERENCE = {"max_epochs": 25, "batch_size": 100}
 
 
 class Case(NamedTuple):
@@ -48,8 +51,8 @@ def inference(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) ->
     inverse = BNInverter(network.dag, flow="affine", max_epochs=0).fit(*simulations).inverse_dag_
     structure = Structure.from_dag(inverse, network.latent, network.observed)
     sizes = _size(case, flow, structure, _LEAST_DEPTH[case.name])
-    model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow, **sizes, **parameters)
-    return fit_and_score(model, case.problem, trial) | sizes
+    model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow, **sizes, **_INFERENCE)
+    return fit_and_score(model.set_params(**parameters), case.problem, trial) | sizes
 
 
 def reduced(case: Case, trial: Trial, rewire: bool = False) -> Metrics:
@@ -76,20 +79,32 @@ def _observed(name: str, trial: Trial) -> Problem:
     return load_problem(source, trial.rows(10_000), trial.seed, trial.rows(20_000))
 
 
-def _cases(load: Callable[[str, Trial], Any], names: list[str], suffix: str = "") -> dict:
+def _cases(
+    load: Callable[[str, Trial], Any],
+    names: list[str],
+    suffix: str = "",
+    budgets: Iterable[str] = BUDGETS,
+) -> dict:
     def case(name: str, budget: str, trial: Trial) -> Case:
         return Case(name, budget, load(name, trial))
 
     return {
         f"{name}{suffix}-{budget}": partial(case, name, budget)
-        for budget in BUDGETS
+        for budget in budgets
         for name in names
     }
 
 
 def _flows(method: Callable[..., Metrics]) -> dict:
     flows = {flow: partial(method, flow=flow) for flow in ["affine", "monotonic", "continuous"]}
-    return flows | {"grf": method, "grf-lipswish": partial(method, activation="lipswish")}
+    lipswish = partial(_small_only, partial(method, activation="lipswish"))
+    return flows | {"grf": method, "grf-lipswish": lipswish}
+
+
+def _small_only(method: Callable[..., Metrics], case: Case, trial: Trial) -> Metrics:
+    if case.budget != "small":
+        raise Skip()
+    return method(case, trial)
 
 
 _COST = {"weights": "Learnt weights", **COST}
@@ -117,7 +132,7 @@ STUDIES = [
     ),
     # The harness stores results by case and method, so "grf" is not fitted again.
     Study(
-        cases=_cases(_observed, ["tree", "protein", "ecoli"]),
+        cases=_cases(_observed, ["tree", "protein", "ecoli"], budgets=["small"]),
         methods={"grf": density, "rewired": partial(reduced, rewire=True), "reduced": reduced},
         metrics={"nll": "Table A.4: test negative log-likelihood on graphs with one closure"},
     ),

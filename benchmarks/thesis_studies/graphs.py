@@ -16,7 +16,7 @@ from benchmarks.thesis_studies.air import WEATHER, load_air
 from benchmarks.thesis_studies.decoders import MaskedDecoder
 from benchmarks.thesis_studies.fitting import COST, THESIS_VAE, fit_and_score
 from sklearn_grf import SIReNVAE
-from sklearn_grf.graph import bind_latent, collapsible_latents, random_dag
+from sklearn_grf.graph import bind_latent, random_dag
 
 _NAMES = ["circuit2", "ecoli", "arth", "air"]
 
@@ -27,35 +27,39 @@ _BOUNDS = {
 }
 _WARM_UPS = {
     "": {},
-    "-warm-all": {"warmup_epochs": 30, "warmup_nodes": "all"},
-    "-warm-some": {"warmup_epochs": 30, "warmup_nodes": "auto"},
+    "-warm-all": {"warmup_nodes": "all"},
+    "-warm-some": {"warmup_nodes": "auto"},
 }
 
-# An epoch with importance samples costs several plain ones, so on a large table it gets fewer.
-_WEIGHTED_EPOCHS = 60
+# What the run can afford on a large table. Importance samples make up for smaller batches.
+_WEIGHTED = {"max_epochs": 18, "batch_size": 64}
+_EPOCHS = {"circuit2": 150, "air": 200, "ecoli": 80, "arth": 80}
 
 
 def learn(problem: HiddenProblem, trial: Trial, graph: str, **parameters: Any) -> Metrics:
     """Fit the thesis's model on the "true", a "random" or the "full" graph."""
-    network = problem.network
-    selects = parameters.get("warmup_nodes") == "auto"
-    if selects and not collapsible_latents(network.dag, network.latent):
-        raise Skip("no latent is prone to collapse")
-    vae = _make_vae(problem, trial, graph, **parameters)
-    return fit_and_score(vae, problem, trial) | {"inactive": len(vae.inactive_latents_)}
+    if parameters.get("warmup_nodes") == "auto" and problem.network.name in ("ecoli", "air"):
+        raise Skip("the thesis finds no collapse to remedy")
+    return _fit(_make_vae(problem, trial, graph, **parameters), problem, trial)
 
 
 def interpret(problem: HiddenProblem, trial: Trial) -> Metrics:
     """Fit the true graph with all the remedies, and compare its latents with the true ones."""
-    remedies = _BOUNDS["-dreg"] | _WARM_UPS["-warm-some"]
-    vae = _make_vae(problem, trial, "true", **remedies)
-    return fit_and_score(vae, problem, trial) | information.compare(vae, problem.network, trial)
+    vae = _make_vae(problem, trial, "true", **_BOUNDS["-dreg"], **_WARM_UPS["-warm-some"])
+    return _fit(vae, problem, trial) | information.compare(vae, problem.network, trial)
+
+
+def _fit(vae: SIReNVAE, problem: HiddenProblem, trial: Trial) -> Metrics:
+    return fit_and_score(vae, problem, trial) | {"inactive": len(vae.inactive_latents_)}
 
 
 def _make_vae(problem: HiddenProblem, trial: Trial, graph: str, **parameters: Any) -> SIReNVAE:
     dag, latent, columns = problem.network.dag, problem.network.latent, problem.network.observed
-    if "n_importance_samples" in parameters and len(problem.train) > 1000:
-        parameters["max_epochs"] = _WEIGHTED_EPOCHS
+    if len(problem.train) > 1000:
+        plain = {"max_epochs": _EPOCHS[problem.network.name]}
+        parameters |= _WEIGHTED if "n_importance_samples" in parameters else plain
+    if "warmup_nodes" in parameters:
+        parameters["warmup_epochs"] = min(30, parameters.get("max_epochs", 60) // 2)
     if graph == "random":
         dag = random_dag(latent, columns, len(dag.edges), random_state=trial.seed)
     elif graph == "full":
@@ -103,15 +107,18 @@ def _headings(table: str) -> dict[str, str]:
 
 
 _CASES = {f"{name}-hidden": partial(_load, name) for name in _NAMES}
+_INTERPRETED = {"true-dreg-warm-some": interpret}
 
 STUDIES = [
     Study(_CASES, _MODELS, _headings("7.3")),
-    Study(_CASES, _variants(["true"], list(_BOUNDS), list(_WARM_UPS)), _headings("7.4")),
+    Study(
+        _CASES, _variants(["true"], list(_BOUNDS), list(_WARM_UPS)) | _INTERPRETED, _headings("7.4")
+    ),
     Study(
         {f"{name}-few": partial(_load, name, few=True) for name in _NAMES},
         _variants(["vae", "full", "true"], ["", "-iwae"], [""])
         | _variants(["true"], ["-iwae"], ["-warm-all"]),
         _headings("7.6"),
     ),
-    Study(_CASES, {"information": interpret}, information.HEADINGS),
+    Study(_CASES, _INTERPRETED, information.HEADINGS),
 ]
