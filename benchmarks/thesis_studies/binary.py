@@ -31,15 +31,15 @@ def one_hot(trial: Trial) -> Case:
     return Case(*np.split(rows, 2), np.log(5), dense_decoder, {"n_components": 2})
 
 
-def mnist(trial: Trial, n_train: int, n_test: int, n_epochs: int) -> Case:
+def mnist(trial: Trial) -> Case:
     """Binarise the digits at the mean intensity of the usual 50,000 training images."""
     with np.load(reference_path("mnist/mnist.npz")) as images:
         train, test = images["X_train"][:50_000], images["X_test"]
     train, test = (
         (part > train.mean()).astype(np.float32)
-        for part in (train[: trial.rows(n_train)], test[: trial.rows(n_test)])
+        for part in (train[: trial.rows(50_000)], test[: trial.rows(2000)])
     )
-    training = {"max_epochs": n_epochs, "batch_size": 100, "learning_rate": 1e-3}
+    training = {"max_epochs": 20, "batch_size": 200, "learning_rate": 2e-3}
     sizes = {"n_components": 128, "hidden_units": 500}
     return Case(train, test, None, image_decoder, sizes | training)
 
@@ -59,11 +59,7 @@ def autoencode(case: Case, trial: Trial, prior: str, posterior: str) -> Metrics:
 
 STUDIES = [
     Study(
-        cases={
-            "one-hot": one_hot,
-            "mnist-short": partial(mnist, n_train=10_000, n_test=500, n_epochs=4),
-            "mnist": partial(mnist, n_train=50_000, n_test=2000, n_epochs=10),
-        },
+        cases={"one-hot": one_hot, "mnist": mnist},
         methods={
             "vae": partial(autoencode, prior="normal", posterior="normal"),
             "flow-posterior": partial(autoencode, prior="normal", posterior="grf"),

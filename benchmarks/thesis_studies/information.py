@@ -16,22 +16,26 @@ HEADINGS = {
     "likeness": "Figure 7.6: correlation of the true and the learnt table of information",
 }
 
+# Each pair of nodes trains a network, so a large graph is seen in part.
+_MAX_LATENTS, _N_ROWS, _N_STEPS = 15, 3000, 60
+
 
 def compare(vae: SIReNVAE, network: Bunch, trial: Trial) -> Metrics:
     """Summarise the figure's three panels, and draw them beside the stored results."""
     require("matplotlib")
-    latent = vae.latent_names_
+    latent = vae.latent_names_[:_MAX_LATENTS]
+    columns = [x for x in network.observed if not network.dag.pred[x].keys().isdisjoint(latent)]
 
     def with_latents(rows: pd.DataFrame) -> pd.DataFrame:
         z = vae.sample_posterior(rows, random_state=trial.seed)[:, 0]
-        return pd.DataFrame(z, rows.index, latent).join(rows)
+        return pd.DataFrame(z, rows.index, vae.latent_names_).join(rows)[latent + columns]
 
     def estimate(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-        shortened = {"n_steps": 2} if trial.quick else {}
-        return mutual_information(first[latent], second, random_state=trial.seed, **shortened)
+        n_steps = 2 if trial.quick else _N_STEPS
+        return mutual_information(first[latent], second, random_state=trial.seed, n_steps=n_steps)
 
-    true = network.frame[[*latent, *network.observed]]
-    inferred = with_latents(true[network.observed])
+    true = network.frame[latent + columns][:_N_ROWS]
+    inferred = with_latents(network.frame[network.observed][:_N_ROWS])
     # `sample` returns only the columns, so the posterior supplies the latents behind them.
     drawn = with_latents(vae.sample(len(true), random_state=trial.seed))
     is_self = np.eye(len(latent), true.shape[1], dtype=bool)

@@ -1,6 +1,7 @@
 """A funnel: a flow that keeps a few coordinates, and models the rest given them."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import Generator, Tensor
@@ -12,15 +13,12 @@ from sklearn_grf.nn._density import DequantizedDensity
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
 from sklearn_grf.nn.flows._masked import MaskedNetworks
 from sklearn_grf.nn.latent._refinement import Refinement
-from sklearn_grf.nn.nodes._conditionals import Conditional
+from sklearn_grf.nn.nodes._conditionals import Mixture
 
 # The hidden units of m for each kept coordinate. Its output is scaled down, since every step in
 # m moves the input of all the other networks.
 _SHIFT_UNITS = 32
 _SHIFT_PACE = 0.2
-
-# A dropped coordinate's mean is that of this many evenly spaced quantiles.
-_N_QUANTILES = 16
 
 # The least share of a column's variance that factor analysis may leave to its own noise.
 _MIN_NOISE = 1e-6
@@ -91,13 +89,9 @@ class Funnel(Flow):
     def reconstruct(self, z: Tensor) -> Tensor:
         """Return the row whose kept coordinates are z, and whose others are at their mean."""
         padded = torch.nn.functional.pad(z, (0, len(self.centre) - self.n_kept))
-        levels = torch.special.ndtri((torch.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES).tolist()
-
-        def mean(given: Conditional, value: Tensor) -> Tensor:
-            quantiles = [given.value_from_normal(torch.full_like(value, y)) for y in levels]
-            return torch.stack(quantiles).mean(0)
-
-        means = self.density.apply_conditionals(mean, padded, None)
+        means = self.density.apply_conditionals(
+            lambda given, value: cast(Mixture, given).mean().expand_as(value), padded, None
+        )
         return self.decode(torch.cat([z, means[:, self.n_kept :]], 1))
 
     @torch.no_grad()

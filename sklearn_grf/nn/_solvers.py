@@ -12,6 +12,7 @@ ValueAndSlope = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 # While a root is not yet bracketed, one step grows |x| by at most this factor.
 _MAX_GROWTH = 1e3
+_MAX_CALLS = 200
 
 
 class InversionError(RuntimeError):
@@ -20,9 +21,9 @@ class InversionError(RuntimeError):
 
 @torch.no_grad()
 def solve_monotone(
-    function: ValueAndSlope, target: Tensor, start: Tensor, max_iter: int = 200
+    function: Callable[..., tuple[Tensor, Tensor]], target: Tensor, start: Tensor, *weights: Tensor
 ) -> Tensor:
-    """Solve ``function(x) = target`` for each element, where the function is increasing.
+    """Solve ``function(x, *weights) = target`` for each element, where the function is increasing.
 
     Newton's step is taken while it stays inside the bracket of the root and shrinks fast
     enough. Otherwise an open bracket grows geometrically and a closed one is halved, on a
@@ -38,8 +39,9 @@ def solve_monotone(
         The values to reach, of any shape.
     start : Tensor
         The first guess, of the same shape.
-    max_iter : int, default=200
-        The greatest number of calls of `function`.
+    *weights : Tensor
+        Each element's own parameters, with any further axes first. If they are given, the last
+        elements to converge are solved without the others.
 
     Returns
     -------
@@ -66,8 +68,8 @@ def solve_monotone(
     moved = last = before_last = upper
     done = torch.zeros_like(x, dtype=torch.bool)
 
-    for _ in range(max_iter):
-        value, slope = function(x)
+    for _ in range(_MAX_CALLS):
+        value, slope = function(x, *weights)
         error = value - target
         lower, upper = torch.where(error < 0, x, lower), torch.where(error > 0, x, upper)
         size = 1 + x.abs()
@@ -92,11 +94,15 @@ def solve_monotone(
         last, before_last = torch.fmin(length, moved), last
         x = torch.where(done, x, new)
         done = done | landing
-        if done.all():
+        if not (n_left := done.numel() - int(done.count_nonzero())):
             return x
+        if weights and 3 * n_left + 100 < done.numel():
+            left = (~done).nonzero(as_tuple=True)
+            own = (w.expand(*w.shape[: -x.ndim], *x.shape)[..., *left] for w in weights)
+            return x.index_put_(left, solve_monotone(function, target[left], x[left], *own))
 
     raise InversionError(
-        f"{int((~done).sum())} of {done.numel()} values did not converge in {max_iter} iterations, "
+        f"{int((~done).sum())} of {done.numel()} values did not converge in {_MAX_CALLS} steps, "
         f"the first with target {float(target[~done][0]):.6g}. The map does not reach that "
         f"value within the range of {target.dtype}, or its weights are not finite."
     )

@@ -70,9 +70,10 @@ def train(
     net = ObjectiveNet(
         objective,
         criterion=torch.nn.Identity,
-        optimizer=torch.optim.Adam,
+        optimizer=torch.optim.AdamW,
         optimizer__fused=True,
         optimizer__betas=(0.8, 0.99),
+        optimizer__weight_decay=recipe.weight_decay,
         lr=float(settings.learning_rate or recipe.learning_rate),
         max_epochs=int(max_epochs if settings.max_epochs is None else settings.max_epochs),
         batch_size=batch_size,

@@ -29,9 +29,9 @@ class AffineFlow(StackedFlow):
         log_scale = tanh(log_scale, MAX_LOG_SCALE)
         return (x + shift) * log_scale.exp(), log_scale
 
-    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
-        x = y
-        for _ in self.structure.generations:  # Each pass makes one more generation exact.
-            shift, log_scale = network(x).chunk(2)
-            x = y / tanh(log_scale, MAX_LOG_SCALE).exp() - shift
+    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
+        x = y.clone()
+        for nodes, network in self._generations(block):
+            shift, log_scale = network.given(context)(x).chunk(2)
+            x[nodes] = y[nodes] / tanh(log_scale, MAX_LOG_SCALE).exp() - shift
         return x

@@ -1,13 +1,17 @@
 """The interface that every flow implements."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
+import torch
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import _normal as normal
+
+Prepared = TypeVar("Prepared")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Recipe:
     batch_size: int = 256
     max_epochs: int = 400
     patience: int = 16
+    weight_decay: float = 0.0
 
 
 class Flow(nn.Module, ABC):
@@ -63,6 +68,8 @@ class Flow(nn.Module, ABC):
     def __init__(self, structure: Structure, architecture: Architecture, generator: Generator):
         super().__init__()
         self.structure = structure
+        self._prepared: dict[Hashable, Any] = {}
+        self.register_load_state_dict_post_hook(_refresh_after_loading)
 
     @abstractmethod
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -82,3 +89,33 @@ class Flow(nn.Module, ABC):
 
     def finalize(self) -> None:
         """Make exact whatever training only estimated, after the last gradient step."""
+
+    def train(self, mode: bool = True) -> Self:
+        self._prepared = {}
+        return super().train(mode)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_prepared": {}}
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._prepared = {}
+        return super()._apply(*args, **kwargs)
+
+    def _once(self, key: Hashable, prepare: Callable[[], Prepared]) -> Prepared:
+        """Return ``prepare()``, some work on the weights.
+
+        In evaluation without gradients it is kept, until the mode, dtype, device or state is set.
+        """
+        if self.training or torch.is_grad_enabled():
+            return prepare()
+        if key not in self._prepared:
+            self._prepared[key] = prepare()
+        return self._prepared[key]
+
+    def _refresh(self) -> None:
+        """Take note that the weights have changed."""
+        self._prepared = {}
+
+
+def _refresh_after_loading(flow: Flow, _: Any) -> None:
+    flow._refresh()

@@ -12,6 +12,8 @@ from sklearn_grf.nn.flows._base import Architecture, Recipe
 from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import StackedFlow
 
+_NEWTON_STEPS = 12
+
 
 class ContinuousFlow(StackedFlow):
     """Blocks that follow ``dx/dt = g(x)`` for a masked network g, by one Runge-Kutta step each.
@@ -50,9 +52,26 @@ class ContinuousFlow(StackedFlow):
         y, slope = _integrate(network, x)
         return y, slope.log()
 
-    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
+    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
         # Running time backwards undoes the steps only roughly, which makes it a good first guess.
-        x, _ = _integrate(network, y, direction=-1)
+        network = self._network(block).given(context)
+        guess, _ = _integrate(network, y, direction=-1)
+
+        # From there Newton's step for all nodes at once nearly always converges.
+        x, tolerance = guess, torch.finfo(y.dtype).eps ** 0.75 * (1 + guess.abs())
+        for _ in range(_NEWTON_STEPS):
+            value, slope = _integrate(network, x)
+            step = (y - value) / slope
+            x, converged = x + step, (step.abs() <= tolerance).all(dim=0)
+            if converged.all():
+                return x
+        rows = ~converged
+        network = self._network(block).given(None if context is None else context[:, rows])
+        x[:, rows] = self._solve_in_order(network, y[:, rows], guess[:, rows])
+        return x
+
+    def _solve_in_order(self, network: Network, y: Tensor, x: Tensor) -> Tensor:
+        """Improve `x` in place, one generation at a time, which cannot fail to converge."""
 
         def generation(nodes: list[int], values: Tensor) -> tuple[Tensor, Tensor]:
             x[nodes] = values

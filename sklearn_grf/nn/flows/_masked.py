@@ -93,6 +93,18 @@ class Network:
             weights[after] = 2 * weights[after]
         return Network(_SIGMOID, tuple(weights), tuple(biases), 2 * self.context_weight)
 
+    def pruned(self, outputs: Tensor) -> "Network":
+        """Return a network for some outputs, without the units that do not feed them."""
+        weights, biases, units = [], [], outputs
+        for layer in reversed(range(len(self.weights))):
+            weight = self.weights[layer][units]
+            biases.append(self.biases[layer][units])
+            if layer:
+                units = weight.any(dim=0).nonzero()[:, 0]
+            weights.append(weight[:, units] if layer else weight)
+        context_weight = self.context_weight[units]
+        return Network(self.activation, tuple(weights[::-1]), tuple(biases[::-1]), context_weight)
+
     def with_diagonal(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outputs, and the slope of each in its own input.
 

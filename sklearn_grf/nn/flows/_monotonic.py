@@ -1,7 +1,5 @@
 """The monotonic graphical flow of Wehenkel and Louppe (2021), GNF-M."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -33,38 +31,25 @@ class MonotonicFlow(StackedFlow):
     n_outputs = 2 + 3 * _N_UNITS
 
     def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
-        y, slope = _Integral.from_outputs(self._outputs(network, x))(x)
+        y, slope = _integral(x, *self._weights(network(x)))
         return y, slope.log()
 
-    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
+    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
         x = y.clone()
-        for nodes in map(list, self.structure.generations):
-            integral = _Integral.from_outputs(self._outputs(network, x)[:, nodes])
-            start = y[nodes] / integral.scale - integral.shift
-            x[nodes] = solve_monotone(integral, y[nodes], start)
+        for nodes, network in self._generations(block):
+            shift, scale, *units = self._weights(network.given(context)(x))
+            target = y[nodes]
+            start = target / scale - shift
+            x[nodes] = solve_monotone(_integral, target, start, shift, scale, *units)
         return x
 
-    def _outputs(self, network: Network, x: Tensor) -> Tensor:
-        """Return the outputs with shape (n_outputs, n_nodes, n_rows)."""
-        return network(x).unflatten(0, (self.n_outputs, -1))
-
-
-@dataclass(frozen=True)
-class _Integral:
-    """The scalar map of each node and row. The units' weights have one more, leading, axis."""
-
-    shift: Tensor
-    scale: Tensor
-    weight: Tensor
-    sharpness: Tensor
-    centre: Tensor
-
-    @classmethod
-    def from_outputs(cls, outputs: Tensor) -> "_Integral":
+    def _weights(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """Turn a network's outputs into the weights of `_integral`."""
+        outputs = outputs.unflatten(0, (self.n_outputs, -1))
         shift, log_scale, weight, log_sharpness, centre = outputs.split([1, 1, *[_N_UNITS] * 3])
         # Outputs of zero give nearly the identity, with the units spread over the data.
         spread = torch.linspace(-1.5, 1.5, _N_UNITS, dtype=outputs.dtype, device=outputs.device)
-        return cls(
+        return (
             shift[0],
             tanh(log_scale[0], MAX_LOG_SCALE).exp(),
             softplus(weight - 4),
@@ -72,11 +57,14 @@ class _Integral:
             centre + spread[:, None, None],
         )
 
-    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the integral and the integrand."""
-        u = x + self.shift
-        hidden = tanh(self.sharpness * (u - self.centre))
-        weighted = self.weight * hidden
-        value = u + (weighted / self.sharpness).sum(dim=0)
-        slope = 1 + torch.addcmul(self.weight, weighted, hidden, value=-1).sum(dim=0)
-        return self.scale * value, self.scale * slope
+
+def _integral(
+    x: Tensor, shift: Tensor, scale: Tensor, weight: Tensor, sharpness: Tensor, centre: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the integral and the integrand. The last three weights have the units first."""
+    u = x + shift
+    hidden = tanh(sharpness * (u - centre))
+    weighted = weight * hidden
+    value = u + (weighted / sharpness).sum(dim=0)
+    slope = 1 + torch.addcmul(weight, weighted, hidden, value=-1).sum(dim=0)
+    return scale * value, scale * slope

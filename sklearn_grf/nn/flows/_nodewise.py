@@ -45,6 +45,13 @@ class NodewiseFlow(NodewiseWeights):
     def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         return self.apply_conditionals(lambda given, value: given.log_prob(value), x, context)
 
+    def log_prob_of(self, nodes: tuple[int, ...], x: Tensor) -> Tensor:
+        """Return the terms of `log_prob` for some nodes, and zeros for the others."""
+        if not nodes:
+            return torch.zeros_like(x)
+        own = None if len(nodes) == x.shape[1] else nodes
+        return self.apply_conditionals(lambda given, value: given.log_prob(value), x, None, own)
+
     def to_normal(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the image of `x` alone."""
         return self.apply_conditionals(lambda given, value: given.to_normal(value), x, context)
@@ -82,11 +89,15 @@ class NodewiseFlow(NodewiseWeights):
         )
 
     def apply_conditionals(
-        self, function: Callable[[Conditional, Tensor], Tensor], x: Tensor, context: Tensor | None
+        self,
+        function: Callable[[Conditional, Tensor], Tensor],
+        x: Tensor,
+        context: Tensor | None,
+        nodes: tuple[int, ...] | None = None,
     ) -> Tensor:
-        """Return ``function(conditional, value)`` for each node, given its parents in x."""
+        """Return ``function(conditional, value)`` for `nodes` or all, given its parents in x."""
         inputs, result = self.stack_inputs(x, context), x.new_zeros(x.shape[::-1])
-        for part in self.plan(by_generation=False):
+        for part in self.plan(len(x), nodes=nodes):
             own = inputs.index_select(0, part.nodes)
             tiles = [
                 function(part.read(inputs[:, rows]), own[:, rows]) for rows in _tiles(part, len(x))
@@ -103,7 +114,7 @@ class NodewiseFlow(NodewiseWeights):
     ) -> Tensor:
         """Set each node to ``step(mechanisms, conditional, *its columns)``, parents first."""
         inputs = self.stack_inputs(torch.zeros_like(tables[0]), context)
-        for part in self.plan(by_generation=True):
+        for part in self.plan(inputs.shape[1], by_generation=True):
             own = [table.T.index_select(0, part.nodes) for table in tables]
             tiles = [
                 step(part, part.read(inputs[:, rows]), *(table[:, rows] for table in own))
@@ -119,7 +130,7 @@ class NodewiseFlow(NodewiseWeights):
 def _tiles(part: Mechanisms, n_rows: int) -> list[slice]:
     if torch.is_grad_enabled() or part.nodes.is_cuda:
         return [slice(None)]
-    step = _TILE * (1 if part.network else 4) // len(part.nodes)
+    step = max(_TILE * (1 if part.network else 4) // len(part.nodes), 1)
     return [slice(first, first + step) for first in range(0, max(n_rows, 1), step)]
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import repeat
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -20,8 +20,9 @@ from sklearn_grf.nn.nodes._stack import Blueprint, Feature, Stack
 #: The limit on the weights that read parents, which keeps training within about 8 GB.
 MAX_WEIGHTS = 30_000_000
 
-# The most nodes in one part of a plan, so that a tile of them still has many rows.
-_PART_NODES = 32
+# The most nodes in one part of a plan, so that a tile of them still has many rows. With few rows
+# each part's fixed cost matters more.
+_PART_NODES, _FEW_ROWS = 32, 32
 
 
 class NodewiseWeights(Flow):
@@ -51,8 +52,6 @@ class NodewiseWeights(Flow):
         self._stack_of = np.repeat(range(len(groups)), list(map(len, groups)))[self._order]
         self._place_of = np.concatenate([np.arange(len(own)) for own in groups])[self._order]
         self._active: list[Tensor | None] | None = None
-        self._plans: dict[bool, list[Mechanisms]] = {}
-        self.register_load_state_dict_post_hook(_refresh_after_loading)
         self._refresh()
 
     def stack_inputs(self, x: Tensor, context: Tensor | None) -> Tensor:
@@ -60,13 +59,12 @@ class NodewiseWeights(Flow):
         known = [x.T] if context is None else [x.T, context.T]
         return torch.cat([*known, x.new_zeros(1, len(x))])
 
-    def plan(self, by_generation: bool) -> list[Mechanisms]:
-        """Return the weights of all nodes in parts, on request with parents before children.
-
-        Outside training the parts are kept, until the module's mode, dtype or device is set.
-        """
+    def plan(
+        self, n_rows: int, by_generation: bool = False, nodes: tuple[int, ...] | None = None
+    ) -> list[Mechanisms]:
+        """Return the weights of `nodes`, or of all, in parts; on request with parents first."""
         is_live = self.training or torch.is_grad_enabled()
-        if (is_live or self._active is not None) and not by_generation:
+        if (is_live or self._active is not None) and not by_generation and nodes is None:
             return [
                 stack.select(index, self.axes, curved, network=True)
                 for stack, curved, index in zip(
@@ -74,17 +72,14 @@ class NodewiseWeights(Flow):
                 )
                 if index is None or len(index)
             ]
-        if is_live or by_generation not in self._plans:
-            groups = self.structure.generations if by_generation else [range(len(self._needs))]
-            parts = [
-                part
-                for nodes in groups
-                for _, part in self.mechanisms(np.array(nodes), _PART_NODES)
-            ]
-            if is_live:
-                return parts
-            self._plans[by_generation] = parts
-        return self._plans[by_generation]
+        everything = range(self.structure.n_nodes)
+        size = len(everything) if n_rows <= _FEW_ROWS or is_live else _PART_NODES
+
+        def parts() -> list[Mechanisms]:
+            groups = self.structure.generations if by_generation else [nodes or everything]
+            return [part for own in groups for _, part in self.mechanisms(np.array(own), size)]
+
+        return self._once((size, by_generation, nodes), parts)
 
     def mechanisms(self, nodes: NDArray, size: int) -> Iterator[tuple[NDArray, Mechanisms]]:
         """Yield the weights of `nodes`, which may repeat, with their places among `nodes`.
@@ -156,18 +151,7 @@ class NodewiseWeights(Flow):
             index = chosen[own.nodes].nonzero()[:, 0]
             for target, weight in zip(own.parameters(), other.parameters(), strict=True):
                 target.data[index] = weight.data[index]
-        self._plans = {}
-
-    def train(self, mode: bool = True) -> Self:
-        self._plans = {}
-        return super().train(mode)
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        self._plans = {}
-        return super()._apply(*args, **kwargs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_plans": {}}
+        self._prepared = {}
 
     def _stacks(self) -> list[Stack]:
         return list(self.stacks)  # type: ignore[arg-type]
@@ -177,11 +161,7 @@ class NodewiseWeights(Flow):
         needs = [stack.needs() for stack in self._stacks()]
         self._curved = [bool((own % 2).any()) for own in needs]
         self._needs = torch.cat(needs).cpu().numpy()[self._order]
-        self._plans = {}
-
-
-def _refresh_after_loading(flow: NodewiseWeights, _: Any) -> None:
-    flow._refresh()
+        super()._refresh()
 
 
 def _check_size(structure: Structure, axes: Sequence[Axis], blueprint: Blueprint) -> None:

@@ -62,11 +62,12 @@ class ResidualFlow(StackedFlow):
         """
         solutions = []
 
-        def invert_block(network: Network, y: Tensor) -> Tensor:
+        def invert_block(block: int, y: Tensor, context: Tensor | None) -> Tensor:
+            network = self._network(block).given(context)
             solutions.append(_solve_block(solver or self.solver, network, y))
             return solutions[-1].x.T
 
-        x = self._invert(y, context, invert_block)
+        x = self._invert(y, context, invert_block, tile_rows=len(y))
         n_iter = torch.stack([solution.n_iter for solution in solutions]).amax(dim=0)
         converged = torch.stack([solution.converged for solution in solutions]).all(dim=0)
         return Solution(x, n_iter, converged)
@@ -91,8 +92,8 @@ class ResidualFlow(StackedFlow):
         step, diagonal = network.with_diagonal(x)
         return x + step, diagonal.log1p()
 
-    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
-        x, _, converged = _solve_block(self.solver, network, y)
+    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
+        x, _, converged = _solve_block(self.solver, self._network(block).given(context), y)
         if not converged.all():
             raise InversionError(
                 f"{int((~converged).sum())} of {len(x)} rows did not converge under {self.solver}. "

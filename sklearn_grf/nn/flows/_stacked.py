@@ -27,7 +27,8 @@ MAX_ACTIVATION_BYTES = 256 * 10**6
 _MATRIX_COPIES = 8
 _ACTIVATION_COPIES = 4
 
-_TILE_ROWS = 512
+# An inverse takes many more and smaller steps, each with a fixed cost.
+_TILE_ROWS, _INVERSE_TILE_ROWS = 512, 2048
 
 
 class StackedFlow(Flow):
@@ -77,8 +78,8 @@ class StackedFlow(Flow):
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the image of `x`, and the log of the Jacobian's diagonal."""
         self._check_context(context)
-        (first, *layers), log_scale = self.linear()
-        networks = self._networks()
+        (first, *layers), log_scale = self._once("linear", self.linear)
+        networks = self._once("networks", self._networks)
         recompute = torch.is_grad_enabled() and self._activation_bytes(x) > MAX_ACTIVATION_BYTES
 
         def block(network: Network, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -88,7 +89,7 @@ class StackedFlow(Flow):
             block = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=False)
 
         images, log_slopes = [], []
-        for values, given in self._tiles(x, context):
+        for values, given in self._tiles(x, context, _TILE_ROWS):
             values, log_slope = first(values, given), log_scale
             for network, layer in zip(networks, layers, strict=True):
                 values, term = block(network, values, given)
@@ -99,7 +100,7 @@ class StackedFlow(Flow):
 
     def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the values whose image is `y`, or raise an `InversionError`."""
-        x = self._invert(y, context, self._invert_block)
+        x = self._invert(y, context, self._invert_block, _INVERSE_TILE_ROWS)
         if not x.isfinite().all():
             raise InversionError(f"The inverse of some rows is beyond the range of {y.dtype}.")
         return x
@@ -109,8 +110,23 @@ class StackedFlow(Flow):
         """Return one block's image of `x`, and the log of its Jacobian's diagonal."""
 
     @abstractmethod
-    def _invert_block(self, network: Network, y: Tensor) -> Tensor:
-        """Return the values that one block maps to `y`."""
+    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
+        """Return the values that the block of this number maps to `y`."""
+
+    def _network(self, block: int) -> Network:
+        """Return one block's network."""
+        return self._once("networks", self._networks)[block]
+
+    def _generations(self, block: int) -> list[tuple[Tensor, Network]]:
+        """Return the nodes of each generation, with the part of a block's network for them."""
+
+        def prune() -> list[tuple[Tensor, Network]]:
+            network, n_nodes = self._network(block), self.structure.n_nodes
+            outputs = torch.arange(self.n_outputs * n_nodes, device=self.linear.order.device)
+            own = (outputs.view(-1, n_nodes)[:, nodes] for nodes in self.structure.generations)
+            return [(each[0], network.pruned(each.flatten())) for each in own]
+
+        return self._once(("generations", block), prune)
 
     def _networks(self) -> list[Network]:
         """Return each block's network, with any constraint on the weights applied."""
@@ -120,19 +136,27 @@ class StackedFlow(Flow):
 
     @torch.no_grad()
     def _invert(
-        self, y: Tensor, context: Tensor | None, invert_block: Callable[[Network, Tensor], Tensor]
+        self,
+        y: Tensor,
+        context: Tensor | None,
+        invert_block: Callable[[int, Tensor, Tensor | None], Tensor],
+        tile_rows: int,
     ) -> Tensor:
         self._check_context(context)
         check_finite(y)
-        *layers, first = self.linear.inverses()
-        y, context = y.T.contiguous(), None if context is None else context.T
-        for network, layer in zip(self._networks()[::-1], layers, strict=True):
-            y = invert_block(network.given(context), layer(y, context))
-        return first(y, context).T.contiguous()
+        *layers, first = self._once("inverses", self.linear.inverses)
+        tiles = []
+        for values, given in self._tiles(y, context, tile_rows):
+            for block, layer in zip(reversed(range(self.n_blocks)), layers, strict=True):
+                values = invert_block(block, layer(values, given), given)
+            tiles.append(first(values, given).T)
+        return torch.cat(tiles)
 
-    def _tiles(self, x: Tensor, context: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+    def _tiles(
+        self, x: Tensor, context: Tensor | None, n_rows: int
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Put rows on the last axis, in pieces that fit a CPU's cache if no graph is kept."""
-        size = _TILE_ROWS if x.is_cpu and not torch.is_grad_enabled() else len(x)
+        size = n_rows if x.is_cpu and not torch.is_grad_enabled() else len(x)
         contexts = repeat(None) if context is None else context.T.split(size, dim=1)
         return zip(x.T.split(size, dim=1), contexts, strict=False)
 

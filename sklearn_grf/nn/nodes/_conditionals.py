@@ -12,7 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh, logsigmoid, pad
-from torch.special import log_ndtr
+from torch.special import log_ndtr, ndtri
 
 from sklearn_grf.nn import _normal as normal
 from sklearn_grf.nn._solvers import solve_monotone
@@ -114,15 +114,23 @@ class Mixture(Conditional):
         return self._score(self._residual(value))
 
     def from_normal(self, z: Tensor) -> Tensor:
-        def score_and_slope(stretched: Tensor) -> tuple[Tensor, Tensor]:
-            residual = ESCAPE_SCALE * stretched.sinh()
-            score = self._score(residual)
-            slope = (self._log_density(residual) - normal.log_density(score)).exp()
-            return score, slope * ESCAPE_SCALE * stretched.cosh()
-
         # On the escape's scale the score is nearly linear far out, so far roots are found fast.
-        stretched = solve_monotone(score_and_slope, z, _asinh(z / ESCAPE_SCALE))
+        mean = self._mean_residual
+        variances = (self.shift - mean[:, None]).square() + self._precisions**-2
+        guess = torch.addcmul(mean, z, (self._weights * variances).sum(1).sqrt())
+        side = torch.where(z < 0, 1.0, -1.0).to(z.dtype)
+        components = (self._weights, self.shift, self._precisions * math.sqrt(0.5))
+        weights = side, logsigmoid(self.escape_logit), *(c.movedim(1, 0) for c in components)
+        stretched = solve_monotone(_score_and_slope, z, _asinh(guess / ESCAPE_SCALE), *weights)
         return self.location + ESCAPE_SCALE * stretched.sinh() / self._precision
+
+    def mean(self) -> Tensor:
+        """Return the expected position."""
+        return torch.addcdiv(self.location, self._mean_residual, self._precision)
+
+    @cached_property
+    def _mean_residual(self) -> Tensor:
+        return (self._weights * self.shift).sum(1)
 
     @cached_property
     def _log_weights(self) -> Tensor:
@@ -171,12 +179,9 @@ class Mixture(Conditional):
         with torch.no_grad():
             roughly_below = (self._weights * self._standardize(residual).sigmoid()).sum(1)
             side = torch.where(roughly_below < 0.5, 1.0, -1.0).to(residual.dtype)
+        stretched = _asinh(residual / ESCAPE_SCALE) * side
         mass = self._tail_mass(residual, side)
-        log_mass = mass.clamp(1e-30, 1 - torch.finfo(mass.dtype).eps).log()
-        if (far := mass < 1e-30).any():
-            stretched = _asinh(residual / ESCAPE_SCALE) * side
-            log_mass = log_mass.where(~far, log_ndtr(stretched) + logsigmoid(self.escape_logit))
-        return side * normal.quantile_of_log(log_mass)
+        return side * _quantile(mass, stretched, logsigmoid(self.escape_logit))
 
 
 @dataclass(frozen=True)
@@ -274,7 +279,7 @@ class Categorical(Conditional):
         p = self._probabilities
         below = pad(p.cumsum(1), (0, 0, 1, 0))
         above = pad(p.flip(1).cumsum(1).flip(1), (0, 0, 0, 1))
-        z = torch.special.ndtri(torch.minimum(below, above).clamp(min=1e-30))
+        z = ndtri(torch.minimum(below, above).clamp(min=1e-30))
         return torch.where(below < above, z, -z)
 
 
@@ -283,6 +288,38 @@ def log_escape(residual: Tensor) -> Tensor:
     size = (residual / ESCAPE_SCALE).abs()
     root = torch.hypot(size, size.new_ones(()))
     return -0.5 * (size + root).log().square() - root.log() - math.log(ESCAPE_SCALE)
+
+
+def _score_and_slope(
+    stretched: Tensor,
+    side: Tensor,
+    log_share: Tensor,
+    weights: Tensor,
+    shift: Tensor,
+    precisions: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Return a mixture's normal score at the residual ``2 sinh(stretched)``, and its slope in that.
+
+    The components are on the first axis, with precisions over the root of 2. `log_share` is the
+    escape's. The score is precise in the lower tail where `side` is 1, and the upper where -1.
+    """
+    grown = stretched.clamp(-18, 18).exp()  # the Gaussians have vanished long before
+    t = (shift - (grown - 1 / grown) * (ESCAPE_SCALE / 2)).mul_(precisions).mul_(side)
+    outward = stretched * side
+    mass = 0.5 * t.erfc().mul_(weights).sum(0) + log_share.exp() * normal.cdf(outward)
+    score = _quantile(mass, outward, log_share)
+    density = t.square_().clamp_(max=60).neg_().exp_().mul_(weights).mul_(precisions).sum(0)
+    density *= (grown + 1 / grown) * (ESCAPE_SCALE / math.sqrt(2))
+    gaussians = (density * (0.5 * score.square()).exp()).where(score > -8, 0)
+    return side * score, gaussians + (log_share + 0.5 * (score - outward) * (score + outward)).exp()
+
+
+def _quantile(mass: Tensor, stretched: Tensor, log_share: Tensor) -> Tensor:
+    """Return the normal quantile of a tail's mass, which is the escape's where it underflows."""
+    z = ndtri(mass.clamp(1e-30, 1 - torch.finfo(mass.dtype).eps))
+    if not (far := mass < 1e-30).any():
+        return z
+    return z.where(~far, normal.quantile_of_log(log_ndtr(stretched.clamp(max=0)) + log_share))
 
 
 def _asinh(x: Tensor) -> Tensor:
