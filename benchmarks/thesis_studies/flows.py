@@ -20,8 +20,8 @@ from sklearn_grf.graph import Structure
 # How many blocks carry every observation to every latent that it informs (Table 5.1).
 _LEAST_DEPTH = {"circuit": 3, "tree": 2, "ecoli": 4}
 
-# What the run can afford. The ELBO takes four draws for each row.
-_INFERENCE = {"max_epochs": 25, "batch_size": 100}
+# What the run can afford for inference. Only the circuit's posterior is slow to learn.
+_EPOCHS = {"circuit": 100, "tree": 25, "ecoli": 25}
 
 
 class Case(NamedTuple):
@@ -51,8 +51,9 @@ def inference(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) ->
     inverse = BNInverter(network.dag, flow="affine", max_epochs=0).fit(*simulations).inverse_dag_
     structure = Structure.from_dag(inverse, network.latent, network.observed)
     sizes = _size(case, flow, structure, _LEAST_DEPTH[case.name])
-    model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow, **sizes, **_INFERENCE)
-    return fit_and_score(model.set_params(**parameters), case.problem, trial) | sizes
+    model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow, **sizes, **parameters)
+    model.set_params(max_epochs=_EPOCHS[case.name], batch_size=100)
+    return fit_and_score(model, case.problem, trial) | sizes
 
 
 def reduced(case: Case, trial: Trial, rewire: bool = False) -> Metrics:

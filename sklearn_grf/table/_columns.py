@@ -102,8 +102,9 @@ class Number:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a shift and a scale are all that encoding takes."""
-        return self.warp.is_linear and support_of(self.declared) == LINE and not self.squeeze
+        """Whether the warp and its slope are all that encoding takes."""
+        is_exact = self.warp.is_linear or not len(self.ties.edges)
+        return is_exact and support_of(self.declared) == LINE and not self.squeeze
 
     def is_smooth(self, x: NDArray) -> NDArray:
         """Return where a value is not a point mass."""

@@ -1,6 +1,6 @@
 """Arrays and data frames as one matrix of numbers, and back with the same names and dtypes."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ def column_labels(X: Any) -> list | None:
     """Return a frame's column labels, or None for an array."""
     if isinstance(X, pd.DataFrame):
         return X.columns.tolist()
-    return nw.from_native(X).columns if nw.dependencies.is_into_dataframe(X) else None
+    return nw.from_native(X).columns if _is_frame(X) else None
 
 
 def row_index(X: Any) -> pd.Index | None:
@@ -75,7 +75,7 @@ def overwrite(X: Any, layout: "Layout", numbers: NDArray, changed: NDArray) -> A
 
 def as_table(X: Any, estimator: Any = None) -> Any:
     """Return a frame as it is, and anything else as a checked two-dimensional array."""
-    if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
+    if _is_frame(X):
         if 0 in X.shape:
             raise ValueError(
                 f"X is empty: its shape is {X.shape}. Pass at least one row and column."
@@ -118,8 +118,8 @@ class Layout:
     def of(cls, X: Any, labels: list, categorical: Collection[Hashable] = ()) -> "Layout":
         """Describe a table from `as_table`. Text and booleans are always categorical."""
         categories = [
-            find_categories(_column(X, j), label, label in categorical)
-            for j, label in enumerate(labels)
+            find_categories(column, label, label in categorical)
+            for label, column in zip(labels, _columns(X), strict=True)
         ]
         return replace(cls.outline(X, labels), categories=categories)
 
@@ -149,8 +149,7 @@ class Layout:
             matrix = X if isinstance(X, np.ndarray) else X.to_numpy()
         if matrix is None or matrix.dtype.kind not in "fiub":
             matrix = np.empty(X.shape, order="F")
-            for j, label in enumerate(self.labels):
-                column = _column(X, j)
+            for j, (label, column) in enumerate(zip(self.labels, _columns(X), strict=True)):
                 matrix[:, j] = (
                     self.codes(j, column) if j in self._coded else to_numbers(column, label)
                 )
@@ -240,6 +239,19 @@ class Layout:
         return series if dtype == "Decimal" else series.cast(getattr(nw, dtype))
 
 
+def _is_frame(X: Any) -> bool:
+    # Asking narwhals takes as long as scoring a row.
+    return not isinstance(X, np.ndarray) and (
+        isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X)
+    )
+
+
+def _columns(X: Any) -> Iterator[pd.Series]:
+    if isinstance(X, pd.DataFrame):  # several times as fast as indexing
+        return (column for _, column in X.items())
+    return (_column(X, j) for j in range(X.shape[1]))
+
+
 def _column(X: Any, j: int) -> pd.Series:
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, j]
@@ -266,6 +278,8 @@ def _cast(values: NDArray, dtype: str) -> NDArray:
 
 def _pandas_series(values: NDArray, dtype: str, listed: list | None) -> pd.Series:
     """Return a series of the named dtype, or a plain one where that cannot hold the values."""
+    if values.dtype.kind == "f" and dtype in ("float32", "float64"):
+        return pd.Series(values.astype(dtype, copy=False), copy=False)
     plain = pd.Series(values, dtype=values.dtype, copy=False)
     if listed is not None:
         return plain.astype(pd.CategoricalDtype(_extended(listed, values), dtype == "ordered"))

@@ -1,5 +1,6 @@
 """A fitted description of a table, which turns its numbers into standardised values and back."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -108,10 +109,13 @@ class Table:
 
     def encode(self, numbers: NDArray) -> tuple[NDArray, NDArray]:
         """Return values, in float64, and what to add to their log-density (broadcastable)."""
-        centre, scale, special = self._linear
-        values, log_slope = (numbers - centre) / scale, -np.log(scale)
-        if special:
+        linear, bent, special = self._encoders
+        values, log_slope = linear(numbers), -np.log(linear.scale)
+        if bent or special:
             log_slope = np.tile(log_slope, (len(numbers), 1))
+        for columns, warp in bent:
+            x = numbers[:, columns].astype(np.float64)
+            values[:, columns], log_slope[:, columns] = warp(x), warp.log_slope(x)
         for j in special:
             values[:, j], log_slope[:, j] = self.encode_column(j, numbers[:, j])
         return values.clip(-_LIMIT, _LIMIT, out=values), log_slope
@@ -166,6 +170,8 @@ class Table:
     def parse(self, j: int, given: Any) -> NDArray:
         """Return the numbers for values of column `j` that a user names in a query."""
         label, known = self.layout.labels[j], self.layout.categories[j]
+        if known is None and isinstance(given, float) and np.isfinite(given):
+            return np.array([given])
         given = pd.Series(np.atleast_1d(np.asarray(given, dtype=object if known else None)))
         if known is not None:
             numbers = self.layout.codes(j, given)
@@ -184,10 +190,18 @@ class Table:
         return np.rint(numbers) if is_whole else numbers
 
     @cached_property
-    def _linear(self) -> tuple[NDArray, NDArray, list[int]]:
+    def _encoders(self) -> tuple[Warp, list[tuple[list[int], Warp]], list[int]]:
+        """Return a linear warp of all columns, the bent ones in groups, and all other columns."""
         warps = [column.warp if column and column.is_plain else Warp() for column in self.columns]
-        special = [j for j, column in enumerate(self.columns) if column and not column.is_plain]
-        return np.array([w.centre for w in warps]), np.array([w.scale for w in warps]), special
+        groups = defaultdict(list)
+        for j, warp in enumerate(warps):
+            if not warp.is_linear:
+                groups[warp.poles].append(j)
+        return (
+            Warp.stack([warp if warp.is_linear else Warp() for warp in warps]),
+            [(own, Warp.stack([warps[j] for j in own])) for own in groups.values()],
+            [j for j, column in enumerate(self.columns) if column and not column.is_plain],
+        )
 
 
 def layout_of(X: Any, labels: list, column_types: Any) -> Layout:

@@ -1,6 +1,8 @@
 """A monotone map per column, which brings it to unit scale and straightens a skewed one."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +23,19 @@ class Warp:
     centre: float = 0.0
     scale: float = 1.0
 
+    @classmethod
+    def stack(cls, warps: Sequence["Warp"]) -> "Warp":
+        """Return one warp for the columns of a matrix, from warps with the same `poles`."""
+        return cls(*np.array(list(map(astuple, warps))).T)
+
+    @cached_property
+    def poles(self) -> tuple[bool, bool]:
+        """Whether `lower` is finite, and whether `upper` is."""
+        return bool(np.isfinite(self.lower).all()), bool(np.isfinite(self.upper).all())
+
     @property
     def is_linear(self) -> bool:
-        return self.lower == -np.inf and self.upper == np.inf
+        return not any(self.poles)
 
     def __call__(self, x: NDArray) -> NDArray:
         if not self.is_linear:
@@ -43,9 +55,9 @@ class Warp:
         if self.is_linear:
             return bent
         inner = np.clip(bent, *self._bend(np.array([self.start, self.stop])))
-        if self.upper == np.inf:
+        if not self.poles[1]:
             x = self.lower + np.exp(inner)
-        elif self.lower == -np.inf:
+        elif not self.poles[0]:
             x = self.upper - np.exp(-inner)
         else:
             x = self.lower + (self.upper - self.lower) / (1 + np.exp(-inner))
@@ -64,8 +76,8 @@ class Warp:
         return replace(self, centre=float(centre), scale=float(scale))
 
     def _bend(self, x: NDArray) -> NDArray:
-        above = np.log(x - self.lower) if self.lower > -np.inf else 0
-        return above - (np.log(self.upper - x) if self.upper < np.inf else np.zeros(()))
+        above = np.log(x - self.lower) if self.poles[0] else 0
+        return above - (np.log(self.upper - x) if self.poles[1] else np.zeros(()))
 
     def _slope(self, x: NDArray) -> NDArray:
         return 1 / (x - self.lower) + 1 / (self.upper - x)

@@ -187,3 +187,11 @@ def test_a_model_without_a_closed_form_start_learns_from_a_small_table(prior):
     vae = fit(X[:20], prior=prior, posterior="affine", n_blocks=2, objective="elbo")
     assert vae.inactive_latents_ == []
     assert abs(np.corrcoef(vae.transform(X[20:200])[:, 0], FACTOR[20:200])[0, 1]) > 0.7
+
+
+def test_columns_without_a_hidden_parent_count_once_in_the_score():
+    rng = np.random.default_rng(1)
+    table = X.assign(d=rng.normal(size=1000), e=X.a + rng.normal(size=1000))
+    vae = fit(table, DAG | {"d": [], "e": ["a"]}, max_epochs=2)
+    truth = TRUTH + stats.norm.logpdf([table.d, table.e - table.a]).sum(0).mean()
+    assert vae.score(table) == pytest.approx(truth, abs=0.03)

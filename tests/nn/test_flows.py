@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn._solvers import InversionError
-from sklearn_grf.nn.flows import FLOWS, Architecture, _stacked
+from sklearn_grf.nn.flows import FLOWS, Architecture, _continuous, _stacked
 
 # Not in topological order, with a chain, a collider and an isolated node.
 STRUCTURES = {
@@ -280,3 +280,32 @@ def test_continuous_flow_names_its_missing_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchdiffeq", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[continuous\]"'):
         FLOWS["continuous"](STRUCTURES["plain"], SMALL, seeded())
+
+
+def test_continuous_flow_inverts_in_order_where_newton_has_not_converged(monkeypatch, structure):
+    monkeypatch.setattr(_continuous, "_NEWTON_STEPS", 1)
+    flow, (x, context) = build("continuous", structure), draw(structure, 30)
+    assert_close(flow.inverse(flow(x, context)[0], context), x, rtol=0, atol=1e-10)
+
+
+@torch.no_grad()
+def test_evaluation_follows_new_weights(flow, name, structure):
+    x, context = draw(structure, 5)
+    other = FLOWS[name](structure, SMALL, seeded(7)).double().eval()
+    other.inverse(other(x, context)[0], context)
+    other.load_state_dict(flow.state_dict())
+    assert_close(other(x, context), flow(x, context))
+    assert_close(other.inverse(x, context), flow.inverse(x, context))
+
+
+@torch.no_grad()
+def test_the_mean_of_a_node_is_that_of_its_quantiles():
+    flow, (x, _) = build("nodewise", STRUCTURES["plain"]), draw(STRUCTURES["plain"], 1)
+    z = torch.linspace(-9, 9, 20_001, dtype=torch.float64)
+    rows = x.expand(len(z), -1)
+    quantiles = flow.apply_conditionals(
+        lambda given, v: given.from_normal(z.expand_as(v)), rows, None
+    )
+    weights = (-z.square() / 2).softmax(0)
+    means = flow.apply_conditionals(lambda given, v: given.mean().expand_as(v), x, None)
+    assert_close(weights @ quantiles, means[0], rtol=0, atol=1e-6)

@@ -102,3 +102,20 @@ def test_stops_at_the_rounding_error_of_a_noisy_function(roots):
 def test_invalid_settings(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         FixedPointSolver(**setting)
+
+
+def test_the_last_roots_are_found_without_the_others():
+    sizes = []
+
+    def polynomial(x, coefficients):
+        sizes.append(x.numel())
+        linear, cubic = coefficients
+        return linear * x + cubic * x**3, linear + 3 * cubic * x**2
+
+    roots = torch.linspace(-3, 3, 2000, dtype=torch.float64).view(20, 100)
+    coefficients = torch.ones(2, 20, 1, dtype=torch.float64)
+    coefficients[1, 2:] = 0  # only two rows are not linear
+    target, _ = polynomial(roots, coefficients)
+    assert_close(solve_monotone(polynomial, target, target, coefficients), roots)
+    assert sizes[:2] == [2000, 2000]
+    assert max(sizes[2:]) <= 200

@@ -47,10 +47,7 @@ class NodewiseFlow(NodewiseWeights):
 
     def log_prob_of(self, nodes: tuple[int, ...], x: Tensor) -> Tensor:
         """Return the terms of `log_prob` for some nodes, and zeros for the others."""
-        if not nodes:
-            return torch.zeros_like(x)
-        own = None if len(nodes) == x.shape[1] else nodes
-        return self.apply_conditionals(lambda given, value: given.log_prob(value), x, None, own)
+        return self.apply_conditionals(lambda given, value: given.log_prob(value), x, None, nodes)
 
     def to_normal(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the image of `x` alone."""

@@ -47,9 +47,7 @@ class Autoencoder(Refinement):
         """Estimate a lower bound on each row's log p(x)."""
 
         def log_joint(z: Tensor) -> Tensor:
-            likelihood, prior = self.model.log_prob(
-                x.repeat_interleave(n_draws, 0), z.flatten(0, 1)
-            )
+            likelihood, prior = self.model.log_prob(x, z.flatten(0, 1))
             return (likelihood + (prior * weight).sum(1)).view(len(x), n_draws)
 
         return lower_bound(bound, log_joint, self.posterior, x, n_draws, noise, weight)

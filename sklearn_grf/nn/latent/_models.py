@@ -26,7 +26,10 @@ class LatentModel(nn.Module, ABC):
 
     @abstractmethod
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each row's log-likelihood, and each latent's term of the log-prior."""
+        """Return the log-likelihood, and each latent's term of the log-prior.
+
+        z has the same number of draws for each row of x, one row's after the other.
+        """
 
     @abstractmethod
     def sample(self, n_rows: int, noise: Noise) -> Tensor:
@@ -44,13 +47,23 @@ class LatentModel(nn.Module, ABC):
 class JointModel(LatentModel):
     """One nodewise flow over the columns and then the latents: prior and decoder in one."""
 
-    def __init__(self, flow: NodewiseFlow):
+    def __init__(self, flow: NodewiseFlow, n_columns: int):
         super().__init__()
         self.flow = flow
+        families = [(*parents, node) for node, parents in enumerate(flow.structure.parents)]
+        #: The nodes whose terms are the same for all of a row's draws, and the others.
+        self.fixed = tuple(family[-1] for family in families if max(family) < n_columns)
+        self.varying = tuple(family[-1] for family in families if max(family) >= n_columns)
 
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        likelihood, prior = self.flow.log_prob(torch.cat([x, z], 1)).tensor_split([x.shape[1]], 1)
-        return likelihood.sum(1), prior
+        n_draws = len(z) // len(x)
+        joint = torch.cat([x.repeat_interleave(n_draws, 0), z], 1)
+        if not self.fixed:
+            likelihood, prior = self.flow.log_prob(joint).tensor_split([x.shape[1]], 1)
+            return likelihood.sum(1), prior
+        likelihood, prior = self.flow.log_prob_of(self.varying, joint).tensor_split([x.shape[1]], 1)
+        fixed = self.flow.log_prob_of(self.fixed, joint[::n_draws].detach()).sum(1)
+        return likelihood.sum(1) + fixed.repeat_interleave(n_draws), prior
 
     def sample(self, n_rows: int, noise: Noise) -> Tensor:
         return self.flow.sample(n_rows, noise)
@@ -149,6 +162,7 @@ class SplitModel(LatentModel):
         self.prior, self.decoder, self.shape, self.n_passes = prior, decoder, shape, n_passes
 
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        x = x.repeat_interleave(len(z) // len(x), 0)
         likelihood = self.decoder.log_prob(x, z).sum(1)
         if self.prior is None:
             return likelihood, normal.log_density(z)
@@ -189,7 +203,9 @@ def make_model(
     all_axes, size = [*axes, *[Axis()] * len(latents)], 1 if decoder == "gaussian" else N_COMPONENTS
     if prior == "nodewise" and isinstance(decoder, str):
         structure = Structure.from_dag(dag, list(dag))
-        return JointModel(NodewiseFlow(structure, architecture, generator, all_axes, size))
+        return JointModel(
+            NodewiseFlow(structure, architecture, generator, all_axes, size), len(columns)
+        )
 
     likelihood: NodewiseFlow | ModuleDecoder
     if isinstance(decoder, str):

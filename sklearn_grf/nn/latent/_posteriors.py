@@ -1,7 +1,7 @@
 """Amortised posteriors q(z | x): flows on the inverted graph, with the columns as context."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -85,6 +85,22 @@ class NodewisePosterior(Posterior):
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
         return self.flow.log_prob(z, x)
 
+    def draw(
+        self, x: Tensor, n_draws: int, noise: Noise, path: bool = False, weight: Tensor | float = 1
+    ) -> Draws:
+        if torch.is_grad_enabled() or isinstance(weight, Tensor):
+            return super().draw(x, n_draws, noise, path, weight)
+        # Without gradients, each network can run once for both the draw and its density.
+        tiles = []
+
+        def step(_: Mechanisms, given: Mixture, uniform: Tensor, gaussian: Tensor) -> Tensor:
+            position = given.draw(uniform, gaussian)
+            tiles.append(given.log_density(position).sum(0))
+            return position
+
+        z = self._descend(step, x, n_draws, noise)
+        return Draws(z, torch.cat(tiles).view(-1, len(x), n_draws).sum(0))
+
     def draw_for_elbo(self, x: Tensor, n_draws: int, noise: Noise, weight: Tensor | float) -> Draws:
         """Differentiate within each chosen component, and leave the choices to the ELBO.
 
@@ -99,13 +115,15 @@ class NodewisePosterior(Posterior):
             choices.append(given.log_choice(uniform).sum(0))
             return given.draw(uniform, gaussian)
 
-        z = self.flow.descend(
-            step, self._noise(x, n_draws, noise, False), x.repeat_interleave(n_draws, 0)
-        )
-        z = z.reshape(len(x), n_draws, -1)
-        return Draws(
-            z, self._log_q(z, x, True, weight), torch.stack(choices).sum(0).view(z.shape[:2])
-        )
+        z = self._descend(step, x, n_draws, noise)
+        log_choice = torch.stack(choices).sum(0).view(z.shape[:2])
+        return Draws(z, self._log_q(z, x, True, weight), log_choice)
+
+    def _descend(
+        self, step: Callable[..., Tensor], x: Tensor, n_draws: int, noise: Noise
+    ) -> Tensor:
+        tables, context = self._noise(x, n_draws, noise, False), x.repeat_interleave(n_draws, 0)
+        return self.flow.descend(step, tables, context).reshape(len(x), n_draws, -1)
 
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         def step(_: Mechanisms, given: Mixture, *noise: Tensor) -> Tensor:

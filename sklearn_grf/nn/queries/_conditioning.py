@@ -22,6 +22,8 @@ from sklearn_grf.nn.queries._tempering import temper
 
 # Puzzles are solved in batches of about this many terms times particles.
 _BATCH = 2**19
+# Other gaps are drawn in parts of about this many cells times draws.
+_TILE = 2**14
 
 
 class Conditioned(NamedTuple):
@@ -70,10 +72,11 @@ def condition(
         Interventions on unknown nodes.
     """
     terms, effective_size = torch.full_like(x, torch.nan), x.new_full((len(x),), torch.inf)
-    draws = x[:, None].repeat(1, n_draws, 1)
+    # Each cell's draws lie together. The last cell is the input of zeros that padding reads.
+    draws = torch.nn.functional.pad(x, (0, 1))[..., None].repeat(1, 1, n_draws).mT
     gaps = x.isnan().cpu().numpy()
     if not len(x):
-        return Conditioned(terms, draws, effective_size)
+        return Conditioned(terms, draws[..., :-1], effective_size)
     unknown = informed_gaps(flow.structure, gaps)
     puzzle_of = _label_puzzles(flow.structure, gaps, unknown)
     rows, nodes = np.nonzero(puzzle_of >= 0)
@@ -97,20 +100,35 @@ def condition(
             puzzles.write(solved.log_evidence, solved.positions, terms, draws)
             effective_size.scatter_reduce_(0, puzzles.row, solved.effective_size, "amin")
 
-    if n_draws and (do or (gaps & ~unknown).any()):
-        known = draws.view(-1, x.shape[1])
-        uniform, gaussian = noise.uniform(*draws.shape, like=x), noise.normal(*draws.shape, like=x)
-        drawn = flow.draw(uniform.view_as(known), gaussian.view_as(known), do=do, known=known)
-        draws = drawn.reshape(draws.shape)
-    return Conditioned(terms, draws, effective_size)
+    if n_draws:
+        _draw_ancestrally(flow, draws, gaps & ~unknown, noise, do or {})
+    return Conditioned(terms, draws[..., :-1], effective_size)
+
+
+def _draw_ancestrally(
+    flow: NodewiseFlow, draws: Tensor, free: NDArray, noise: Noise, do: Interventions
+) -> None:
+    """Draw the `free` cells from their parents, in place, at no cost for the other cells."""
+    size = max(1, _TILE // max(draws.shape[1], 16))
+    for generation in map(np.array, flow.structure.generations):
+        rows, places = np.nonzero(free[:, generation])
+        for cells, part in flow.mechanisms(generation[places], size):
+            row = torch.as_tensor(rows[cells], device=draws.device)
+            own, shape = noise[row].fork(part.nodes), (len(row), draws.shape[1])
+            given = part(draws[row[:, None], :, part.sources])
+            drawn = given.draw(own.uniform(*shape, like=draws), own.normal(*shape, like=draws))
+            draws[row, :, part.nodes] = part.settle(drawn)
+        for node in do.keys() & set(generation.tolist()):
+            draws[..., node] = do[node](draws[..., node].flatten()).view(draws.shape[:2])
 
 
 def informed_gaps(structure: Structure, gaps: NDArray) -> NDArray:
     """Return the gaps that have a known descendant."""
     informative = np.asfortranarray(~gaps)
+    has_gaps = gaps.any(axis=0)
     for generation in reversed(structure.generations):
         for node in generation:
-            if children := structure.children[node]:
+            if has_gaps[node] and (children := structure.children[node]):
                 informative[:, node] |= informative[:, children].any(axis=1)
     return gaps & informative
 
@@ -132,7 +150,9 @@ def _label_puzzles(structure: Structure, gaps: NDArray, unknown: NDArray) -> NDA
 def _depths(structure: Structure, unknown: NDArray) -> NDArray:
     """Return the length of the longest chain of unknown cells that ends in each cell."""
     depth = np.asfortranarray(unknown, dtype=np.int32)
+    has_unknown = unknown.any(axis=0)
     for generation in structure.generations[1:]:
         for node in generation:
-            depth[:, node] *= 1 + depth[:, structure.parents[node]].max(axis=1)
+            if has_unknown[node]:
+                depth[:, node] *= 1 + depth[:, structure.parents[node]].max(axis=1)
     return depth
