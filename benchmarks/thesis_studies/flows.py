@@ -21,7 +21,9 @@ from sklearn_grf.graph import Structure
 _LEAST_DEPTH = {"circuit": 3, "tree": 2, "ecoli": 4}
 
 # What the run can afford for inference. Only the circuit's posterior is slow to learn.
-_EPOCHS = {"circuit": 100, "tree": 25, "ecoli": 25}
+_EPOCHS = {"circuit": 80, "tree": 25, "ecoli": 25}
+# Likewise for a density, where the other flows have their default of 400.
+_CONTINUOUS_EPOCHS = 80
 
 
 class Case(NamedTuple):
@@ -37,6 +39,7 @@ def density(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) -> M
     dag = case.problem.dag
     sizes = _size(case, flow, Structure.from_dag(dag, list(dag)))
     model = GraphicalFlowDensity(dag, flow=flow, column_types="continuous", **sizes)
+    model.set_params(max_epochs=_CONTINUOUS_EPOCHS if flow == "continuous" else None)
     metrics = fit_and_score(model.set_params(**parameters), case.problem, trial) | sizes
     return (
         metrics if parameters else metrics | inversion.measure_inversion(model, case.problem.test)

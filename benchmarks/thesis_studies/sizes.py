@@ -10,23 +10,27 @@ from sklearn_grf.nn.flows import FLOWS, Architecture
 #: The greatest number of learnt weights.
 BUDGETS = {"small": 5000, "large": 15_000}
 
-_FLOWS = ("affine", "monotonic", "continuous", "grf")
+_FLOWS = ("affine", "monotonic", "grf")
 
 # The depths of Tables A.1 and A.2, for each of `_FLOWS`. The stand-in has those of MEHRA.
 _DEPTHS = {
-    "circuit": {"small": (4, 2, 3, 8), "large": (9, 4, 5, 17)},
-    "tree": {"small": (4, 2, 3, 8), "large": (10, 4, 5, 15)},
-    "protein": {"small": (4, 1, 3, 9), "large": (9, 3, 5, 28)},
-    "ecoli": {"small": (4, 1, 3, 9), "large": (9, 3, 5, 16)},
-    "air": {"small": (4, 1, 3, 9), "large": (9, 3, 5, 17)},
+    "circuit": {"small": (4, 2, 8), "large": (9, 4, 17)},
+    "tree": {"small": (4, 2, 8), "large": (10, 4, 15)},
+    "protein": {"small": (4, 1, 9), "large": (9, 3, 28)},
+    "ecoli": {"small": (4, 1, 9), "large": (9, 3, 16)},
+    "air": {"small": (4, 1, 9), "large": (9, 3, 17)},
 }
+
+# The thesis's depth for the continuous flow counts the layers of one network, and ours counts steps.
+_CONTINUOUS_STEPS = {"small": 8, "large": 10}
 
 _MAX_WIDTH = 1024
 
 
 def size(name: str, budget: str, flow: str, structure: Structure, least_depth: int = 1) -> dict:
     """Return the thesis's `n_blocks`, and the most `hidden_units` that the budget then allows."""
-    depth = max(_DEPTHS[name][budget][_FLOWS.index(flow)], least_depth)
+    depths = dict(zip(_FLOWS, _DEPTHS[name][budget], strict=True))
+    depth = max(depths.get(flow, _CONTINUOUS_STEPS[budget]), least_depth)
 
     def n_weights(width: int) -> int:
         return FLOWS[flow](structure, Architecture(depth, (width,)), Generator()).n_weights

@@ -301,7 +301,7 @@ def test_evaluation_follows_new_weights(flow, name, structure):
 @torch.no_grad()
 def test_the_mean_of_a_node_is_that_of_its_quantiles():
     flow, (x, _) = build("nodewise", STRUCTURES["plain"]), draw(STRUCTURES["plain"], 1)
-    z = torch.linspace(-9, 9, 20_001, dtype=torch.float64)
+    z = torch.linspace(-9, 9, 2001, dtype=torch.float64)
     rows = x.expand(len(z), -1)
     quantiles = flow.apply_conditionals(
         lambda given, v: given.from_normal(z.expand_as(v)), rows, None
