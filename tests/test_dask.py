@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from skorch.callbacks import Callback
 
 from sklearn_grf import GraphicalFlowDensity
 from sklearn_grf.datasets import make_tree
 
-DATA = make_tree(200, random_state=0)
+DATA = make_tree(2000, random_state=0)
 GRID = {"dag": [[], DATA.dag, None]}
 
 
@@ -41,9 +41,10 @@ def test_a_search_gives_the_serial_result_even_if_a_worker_dies(client, tmp_path
 
     model = GraphicalFlowDensity(max_epochs=2, random_state=0)
     serial = GridSearchCV(model, GRID, cv=2).fit(DATA.frame)
-    # joblib puts each argument of over 1 kB on one worker only, which would take it along.
+    # joblib would put an array of indices on one worker only, which would take it along.
+    folds = [(train.tolist(), test.tolist()) for train, test in KFold(2).split(DATA.frame)]
     with joblib.parallel_config(backend="dask", scatter=[DATA.frame]):
-        search = GridSearchCV(model.set_params(callbacks=[DieOnce()]), GRID, cv=2, n_jobs=2)
+        search = GridSearchCV(model.set_params(callbacks=[DieOnce()]), GRID, cv=folds, n_jobs=2)
         search.fit(DATA.frame)
     assert (tmp_path / "died").exists()
     assert_allclose(*(each.cv_results_["mean_test_score"] for each in (search, serial)), rtol=1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import torch
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -136,3 +137,13 @@ def test_set_output_does_not_disturb_other_methods(chain):
     noise = model.transform(chain[5:9])
     assert list(noise) == ["a", "b", "c"]
     pd.testing.assert_frame_equal(model.inverse_transform(noise[["c", "a", "b"]]), chain[5:9])
+
+
+def test_parallel_fits_share_the_cores(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    n_threads = cross_val_score(
+        QUICK, X, cv=2, n_jobs=2, scoring=lambda model, X: torch.get_num_threads()
+    )
+    assert n_threads.sum() <= max(joblib.cpu_count(), 2)

@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
@@ -14,6 +15,7 @@ from sklearn_grf.nn._noise import KeyedNoise
 from sklearn_grf.nn.flows import FLOWS, Architecture, NodewiseFlow
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
+from sklearn_grf.nn.latent._inference import Inference, KnownJoint, Support
 from sklearn_grf.nn.latent._models import make_model
 from sklearn_grf.nn.latent._posteriors import make_posterior
 from sklearn_grf.nn.nodes._axes import Axes, Axis
@@ -24,10 +26,21 @@ AXES = [Axis(), TIED, Axis(n_levels=3)]
 STRUCTURE = Structure(((), (0, 2), (0,)))
 
 
-def step(objective):
+class NoCopies(TorchFunctionMode):
+    """Refuses numbers from the host, since copying them to a GPU waits for it too."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert function.__name__ not in ("tensor", "as_tensor", "new_tensor", "from_numpy")
+        return function(*args, **kwargs or {})
+
+
+def step(objective, n_inputs=1):
     objective.to("meta")
     objective.noise = KeyedNoise(torch.zeros(7, dtype=torch.long, device="meta"))
-    objective(torch.empty(7, 3, device="meta")).sum().backward()
+    batch = [torch.empty(7, 3, device="meta")] * n_inputs
+    objective(*batch)
+    with NoCopies():
+        objective(*batch).sum().backward()
     gradients = [weight.grad for weight in objective.parameters() if weight.grad is not None]
     assert gradients
     assert all(gradient.is_meta for gradient in gradients)
@@ -37,7 +50,7 @@ def test_a_step_of_the_default_flow():
     step(NodewiseDensity(NodewiseFlow(STRUCTURE, Architecture(), torch.Generator(), AXES)))
 
 
-@pytest.mark.parametrize("name", ["grf", "affine", "monotonic"])
+@pytest.mark.parametrize("name", [name for name in FLOWS if name != "nodewise"])
 def test_a_step_of_a_masked_flow(name):
     flow = FLOWS[name](STRUCTURE, Architecture(2), torch.Generator())
     step(DequantizedDensity(flow, Axes([Axis(), TIED, TIED])))
@@ -53,3 +66,12 @@ def test_a_step_of_an_autoencoder(kind, bound):
     objective = Autoencoder(make_model(dag, AXES, kind, "mixture", *common), posterior)
     objective.bound, objective.n_draws = bound, 2
     step(objective)
+
+
+@pytest.mark.parametrize("kind", FLOWS)
+def test_a_step_of_inference(kind):
+    structure = Structure(((1, 2), (3, 4)), 3)
+    posterior = make_posterior(kind, structure, AXES, Architecture(2), torch.Generator())
+    supports = {"u": Support(0, 1), "v": Support(0, torch.inf)}
+    joint = KnownJoint(lambda nodes: -sum(nodes.values()), [*"abc"], supports)
+    step(Inference(posterior, joint), n_inputs=2)

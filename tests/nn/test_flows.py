@@ -277,7 +277,7 @@ def test_continuous_flow_stays_increasing_under_huge_weights():
 
 
 def test_continuous_flow_names_its_missing_package(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torchdiffeq", None)
+    monkeypatch.setitem(sys.modules, "torchdiffeq._impl.rk_common", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[continuous\]"'):
         FLOWS["continuous"](STRUCTURES["plain"], SMALL, seeded())
 

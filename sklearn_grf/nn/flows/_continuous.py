@@ -34,7 +34,7 @@ class ContinuousFlow(StackedFlow):
     n_calls = 4
 
     def __init__(self, structure: Structure, architecture: Architecture, generator: Generator):
-        _import_odeint()
+        _import_step()
         super().__init__(structure, architecture, generator)
 
     def _networks(self) -> list[Network]:
@@ -86,23 +86,23 @@ class ContinuousFlow(StackedFlow):
 def _integrate(network: Network, x: Tensor, direction: int = 1) -> tuple[Tensor, Tensor]:
     """Return the end of the path from `x`, and the slope of each node's end in its start."""
 
-    def field(time: Tensor, state: Tensor) -> Tensor:
+    def field(time: float, state: Tensor, **_: object) -> Tensor:
         position, slope = state.unbind()
         velocity, diagonal = network.with_diagonal(position)
         return torch.stack([velocity, diagonal * slope])
 
-    times = x.new_tensor([0, direction])
-    path = _import_odeint()(field, torch.stack([x, torch.ones_like(x)]), times, method="rk4")
-    end, slope = path[-1].unbind()
+    state = torch.stack([x, torch.ones_like(x)])
+    end, slope = (state + _import_step()(field, 0, direction, direction, state)).unbind()
     return end, slope
 
 
-def _import_odeint() -> Callable[..., Tensor]:
+def _import_step() -> Callable[..., Tensor]:
+    """Return the step of ``odeint(method="rk4")``, whose own checks would wait for a GPU."""
     try:
-        from torchdiffeq import odeint
+        from torchdiffeq._impl.rk_common import rk4_alt_step_func
     except ImportError as error:
         raise ImportError(
             'flow="continuous" needs torchdiffeq. In a checkout of sklearn_grf, run: '
             'pip install ".[continuous]"'
         ) from error
-    return odeint
+    return rk4_alt_step_func

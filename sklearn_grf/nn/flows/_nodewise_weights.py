@@ -1,7 +1,8 @@
 """The weights of the nodewise flow: how nodes are grouped, started, selected and kept."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Self
 
@@ -74,25 +75,21 @@ class NodewiseWeights(Flow):
             ]
         everything = range(self.structure.n_nodes)
         size = len(everything) if n_rows <= _FEW_ROWS or is_live else _PART_NODES
-
-        def parts() -> list[Mechanisms]:
+        # The choice of nodes is kept in training too, or each step would copy it to the device.
+        if (key := (size, by_generation, nodes)) not in self._prepared:
             groups = self.structure.generations if by_generation else [nodes or everything]
-            return [part for own in groups for _, part in self.mechanisms(np.array(own), size)]
-
-        return self._once((size, by_generation, nodes), parts)
+            self._prepared[key] = [
+                select for own in groups for _, select in self._selections(np.array(own), size)
+            ]
+        selections = self._prepared[key]
+        return self._once(("weights", key), lambda: [select() for select in selections])
 
     def mechanisms(self, nodes: NDArray, size: int) -> Iterator[tuple[NDArray, Mechanisms]]:
         """Yield the weights of `nodes`, which may repeat, with their places among `nodes`.
 
         Each part has at most `size` nodes, which all need a network or all do without.
         """
-        kinds = 2 * self._stack_of[nodes] + (self._needs[nodes] >= 2)
-        for kind in np.unique(kinds):
-            stack, places = self._stacks()[kind // 2], np.flatnonzero(kinds == kind)
-            for some in np.split(places, range(size, len(places), size)):
-                index = torch.as_tensor(self._place_of[nodes[some]], device=stack.nodes.device)
-                curve = bool((self._needs[nodes[some]] % 2).any())
-                yield some, stack.select(index, self.axes, curve, network=bool(kind % 2))
+        return ((places, select()) for places, select in self._selections(nodes, size))
 
     def initialize(
         self,
@@ -152,6 +149,17 @@ class NodewiseWeights(Flow):
             for target, weight in zip(own.parameters(), other.parameters(), strict=True):
                 target.data[index] = weight.data[index]
         self._prepared = {}
+
+    def _selections(
+        self, nodes: NDArray, size: int
+    ) -> Iterator[tuple[NDArray, Callable[[], Mechanisms]]]:
+        kinds = 2 * self._stack_of[nodes] + (self._needs[nodes] >= 2)
+        for kind in np.unique(kinds):
+            stack, places = self._stacks()[kind // 2], np.flatnonzero(kinds == kind)
+            for some in np.split(places, range(size, len(places), size)):
+                index = torch.as_tensor(self._place_of[nodes[some]], device=stack.nodes.device)
+                curve = bool((self._needs[nodes[some]] % 2).any())
+                yield some, partial(stack.select, index, self.axes, curve, network=bool(kind % 2))
 
     def _stacks(self) -> list[Stack]:
         return list(self.stacks)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """A posterior under a joint that the user gives as a function, as simulations, or as both."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -32,8 +33,8 @@ class Support:
             return self.lower + free.clamp(-80, 80).exp(), free.clamp(max=80)
         if self.lower == -torch.inf:
             return self.upper - (-free).clamp(-80, 80).exp(), (-free).clamp(max=80)
-        width = free.new_tensor(self.upper - self.lower)
-        log_slope = width.log() + logsigmoid(free) + logsigmoid(-free)
+        width = self.upper - self.lower
+        log_slope = math.log(width) + logsigmoid(free) + logsigmoid(-free)
         return self.lower + width * free.clamp(-30, 30).sigmoid(), log_slope
 
 
@@ -49,9 +50,7 @@ class KnownJoint:
         """Score z of shape (n_rows, n_draws, n_latent) for rows in the user's units."""
         shape = z.shape[:2]
         nodes = dict(zip(self.columns, numbers.T[..., None].expand(-1, *shape), strict=True))
-        log_slope = (
-            z.new_tensor([s.scale for s in self.latents.values()], dtype=torch.float64).log().sum()
-        )
+        log_slope: Tensor | float = sum(math.log(own.scale) for own in self.latents.values())
         values = z.permute(2, 0, 1).contiguous().double()
         for (name, support), value in zip(self.latents.items(), values, strict=True):
             nodes[name], own = support(value)
