@@ -34,6 +34,8 @@ _WARM_UPS = {
 # What the run can afford on a large table. Importance samples make up for smaller batches.
 _WEIGHTED = {"max_epochs": 18, "batch_size": 64}
 _EPOCHS = {"circuit2": 150, "air": 200, "ecoli": 80, "arth": 80}
+# The thesis also chooses a rate for each data set. The larger networks keep the default.
+_RATES = {"circuit2": 1e-2, "air": 1e-2}
 
 
 def learn(problem: HiddenProblem, trial: Trial, graph: str, **parameters: Any) -> Metrics:
@@ -58,6 +60,7 @@ def _make_vae(problem: HiddenProblem, trial: Trial, graph: str, **parameters: An
     if len(problem.train) > 1000:
         plain = {"max_epochs": _EPOCHS[problem.network.name]}
         parameters |= _WEIGHTED if "n_importance_samples" in parameters else plain
+        parameters["learning_rate"] = _RATES.get(problem.network.name)
     if "warmup_nodes" in parameters:
         parameters["warmup_epochs"] = min(30, parameters.get("max_epochs", 60) // 2)
     if graph == "random":

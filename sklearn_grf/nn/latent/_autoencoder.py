@@ -1,13 +1,14 @@
 """A learnt joint with its posterior."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from sklearn_grf.nn._noise import FreshNoise, Noise
-from sklearn_grf.nn.flows import Recipe
+from sklearn_grf.nn.flows import Flow, Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._models import LatentModel
 from sklearn_grf.nn.latent._posteriors import Posterior
@@ -33,6 +34,9 @@ class Autoencoder(Refinement):
     def __init__(self, model: LatentModel, posterior: Posterior):
         super().__init__()
         self.model, self.posterior = model, posterior
+        # A rate that is too high for one flow shakes its latents until they fall out of use.
+        rates = [part.recipe.learning_rate for part in self.modules() if isinstance(part, Flow)]
+        self.recipe = replace(self.recipe, learning_rate=min([self.recipe.learning_rate, *rates]))
         self.bound, self.n_draws, self.warmup_epochs = "elbo", 1, 0
         self.warm: Sequence[bool] = ()
         self.register_buffer("weight", torch.ones(posterior.n_latent), persistent=False)
