@@ -21,7 +21,7 @@ _DEPTHS = {
     "air": {"small": (4, 1, 9), "large": (9, 3, 17)},
 }
 
-# The thesis's depth for the continuous flow counts the layers of one network, and ours counts steps.
+# For this flow the thesis's depth counts the layers of one network, and ours counts steps.
 _CONTINUOUS_STEPS = {"small": 8, "large": 10}
 
 _MAX_WIDTH = 1024

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 
-from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, chunks, draw_seed, to_numpy
+from sklearn_grf.estimators._base import Chunk, draw_seed, to_numpy
 from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
@@ -23,7 +22,7 @@ from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes
 from sklearn_grf.nn.queries._counterfactual import counterfactual
 from sklearn_grf.nn.queries._gaps import Gaps
-from sklearn_grf.table import Layout, column_labels, layout_of, like, overwrite, row_index
+from sklearn_grf.table import Layout, layout_of, like, overwrite
 from sklearn_grf.training import Settings
 
 # An imputed mean is that of this many draws.
@@ -83,12 +82,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         -------
         ndarray of shape (n_samples,)
         """
-
-        def total(module: Any, chunk: Chunk) -> NDArray:
-            terms = module.log_prob(chunk.values, self._seed)
-            return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
-
-        return self._evaluate(self._checked(X), total)
+        return self._exact_scores(X)
 
     @documented
     def score_nodes(self, X: Any) -> Any:
@@ -148,18 +142,12 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             A frame of the kind and dtypes that `fit` saw, else an array.
         """
         check_is_fitted(self)
-        labels = self._table.layout.labels
-        if set(column_labels(X) or ()) == set(labels):
-            X = X[labels]
-        z = check_array(X, dtype=np.float64, estimator=self)
-        if z.shape[1] != len(labels):
-            raise ValueError(f"X has {z.shape[1]} features, but the noise has {len(labels)}.")
-        numbers, rng = np.empty(z.shape, order="F"), np.random.default_rng(self._seed)
-        for rows in chunks(len(z), CHUNK_CELLS // len(labels)):
-            noise = torch.tensor(z[rows].copy(), device=self._device())
-            values = self._module(torch.float64).from_normal(noise)
-            numbers[rows] = self._table.decode(to_numpy(values), rng, snap=False)
-        return self._table.layout.write(numbers, row_index(X))
+        rng = np.random.default_rng(self._seed)
+
+        def decode(module: Any, z: Tensor) -> NDArray:
+            return self._table.decode(to_numpy(module.from_normal(z)), rng, snap=False)
+
+        return self._transform_back(X, self._table.layout.labels, decode)
 
     @documented
     def counterfactual(self, X: Any, do: Any) -> Any:
@@ -179,7 +167,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         """
         X, flow = self._checked(X), self._joint("counterfactual", torch.float64)
         query = Query(self._table, None, do, np.random.default_rng(self._seed))
-        parts, reached = [], []
+        parts, reached, types = [], [], list(self.column_types_.values())
         for chunk in self._chunks(X, double=True):
             x = self._module(torch.float64).filled(chunk.values, self._seed)
             for j, intervention in query.do.items():
@@ -190,10 +178,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             numbers = chunk.numbers.astype(np.float64)
             nodes = np.flatnonzero(changed.any(axis=0)).tolist()
             for j, new in query.decode(to_numpy(world), nodes):
-                if (
-                    self.column_types_[self._table.layout.labels[j]] == "symmetric"
-                    and j not in query.do
-                ):
+                if types[j] == "symmetric" and j not in query.do:
                     new = np.copysign(new, numbers[:, j])  # the sign is part of the row's noise
                 numbers[:, j] = np.where(changed[:, j], new, numbers[:, j])
             parts.append(numbers)

@@ -7,18 +7,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 
-from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, chunks, to_numpy
+from sklearn_grf.estimators._base import Chunk, to_numpy
 from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.graph import Structure, bind
 from sklearn_grf.nn._funnel import Funnel, FunnelDensity
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes
-from sklearn_grf.table import Layout, Table, layout_of, row_index
+from sklearn_grf.table import Layout, Table, layout_of
 from sklearn_grf.training import Settings
 
 #: The closed-form start costs the cube of the number of columns.
@@ -85,12 +84,7 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
         -------
         ndarray of shape (n_samples,)
         """
-
-        def total(module: FunnelDensity, chunk: Chunk) -> NDArray:
-            terms = module.log_prob(chunk.values, self._seed)
-            return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
-
-        return self._evaluate(self._checked(X), total)
+        return self._exact_scores(X)
 
     @documented
     def transform(self, X: Any) -> NDArray:
@@ -124,17 +118,12 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
             A frame of the kind and dtypes that `fit` saw, else an array.
         """
         check_is_fitted(self)
-        z = check_array(X, dtype=np.float64, estimator=self)
-        if z.shape[1] != self.n_components_:
-            raise ValueError(
-                f"X has {z.shape[1]} features, but there are {self.n_components_} components."
-            )
-        numbers, rng = np.empty((len(z), self.n_features_in_)), np.random.default_rng(self._seed)
-        for rows in chunks(len(z), CHUNK_CELLS // self.n_features_in_):
-            components = torch.tensor(z[rows].copy(), device=self._device())
-            values = self._module(torch.float64).reconstruct(components)
-            numbers[rows] = self._table.decode(to_numpy(values), rng)
-        return self._table.layout.write(numbers, row_index(X))
+        rng = np.random.default_rng(self._seed)
+
+        def decode(module: FunnelDensity, z: Tensor) -> NDArray:
+            return self._table.decode(to_numpy(module.reconstruct(z)), rng)
+
+        return self._transform_back(X, self.get_feature_names_out().tolist(), decode)
 
     @property
     def _n_features_out(self) -> int:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from sklearn_grf.estimators._base import (
     CHUNK_CELLS,
+    Chunk,
     GraphicalEstimator,
     chunks,
     draw_seed,
@@ -26,7 +27,7 @@ from sklearn_grf.estimators._query import Query
 from sklearn_grf.nn._noise import FreshNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.queries._conditioning import condition
-from sklearn_grf.table import Layout, Table
+from sklearn_grf.table import Layout, Table, column_labels, row_index
 
 # Evidence is answered in independent runs of this many particles.
 _N_PARTICLES = 4096
@@ -137,6 +138,34 @@ class GenerativeEstimator(GraphicalEstimator):
 
     def _check_query(self, query: Query) -> None:
         """Refuse a query that the graph cannot answer."""
+
+    # Shared by the subclasses
+
+    def _exact_scores(self, X: Any) -> NDArray:
+        """Return each row's log-density, where the module has a `log_prob`."""
+
+        def total(module: Any, chunk: Chunk) -> NDArray:
+            terms = module.log_prob(chunk.values, self._seed)
+            return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
+
+        return self._evaluate(self._checked(X), total)
+
+    def _transform_back(
+        self, X: Any, names: list, decode: Callable[[Any, Tensor], NDArray], repeats: int = 1
+    ) -> Any:
+        """Write the numbers ``decode(module, z)`` as a table, for an X with the columns `names`."""
+        ordered = X[names] if set(column_labels(X) or ()) == set(names) else X
+        z = check_array(ordered, dtype=np.float64, estimator=self)
+        if z.shape[1] != len(names):
+            raise ValueError(
+                f"X has {z.shape[1]} features, but transform returns {len(names)}: {names[:10]}."
+            )
+        numbers = np.empty((len(z), self.n_features_in_), order="F")
+        for rows in chunks(len(z), CHUNK_CELLS // (repeats * len(self.dag_))):
+            part = torch.from_numpy(z[rows].copy()).to(self._device())
+            with torch.no_grad():
+                numbers[rows] = decode(self._module(part.dtype), part)
+        return self._table.layout.write(numbers, row_index(X))
 
     # Sampling
 

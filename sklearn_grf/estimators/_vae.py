@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor, nn
 
-from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, chunks, to_numpy
+from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, to_numpy
 from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._latent import PosteriorMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import collapsible_latents, confounded_children
-from sklearn_grf.nn._density import N_PARTICLES, NodewiseDensity
+from sklearn_grf.nn._density import N_PARTICLES, NodewiseDensity, thinned
 from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
@@ -26,7 +25,7 @@ from sklearn_grf.nn.latent._models import N_COMPONENTS, JointModel, make_model
 from sklearn_grf.nn.latent._start import start_autoencoder
 from sklearn_grf.nn.queries._conditioning import condition
 from sklearn_grf.nn.queries._gaps import borrow
-from sklearn_grf.table import Layout, Table, column_labels, find_label, layout_of, row_index
+from sklearn_grf.table import Layout, Table, find_label, layout_of
 from sklearn_grf.training import Settings
 
 #: The closed-form start costs the cube of the number of nodes.
@@ -34,6 +33,8 @@ MAX_NODES = 3000
 
 _INACTIVE = 0.01
 _DECODE_DRAWS = 64
+# Enough rows for a rough estimate.
+_FEW_ROWS = 2000
 
 
 @documented
@@ -153,26 +154,21 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
             A frame of the kind and dtypes that `fit` saw, else an array.
         """
         check_is_fitted(self)
-        names, table = self.latent_names_, self._table
-        ordered = X[names] if set(column_labels(X) or ()) == set(names) else X
-        z = check_array(ordered, dtype=np.float64, estimator=self)
-        if z.shape[1] != len(names):
-            raise ValueError(f"X has {z.shape[1]} features, but the latents are {names}.")
-        z = torch.from_numpy(self._latents.encode(z)[0]).to(self._device())
+        table, rng = self._table, np.random.default_rng(self._seed)
         # All rows share one stratified set of draws, so the result is smooth in the latents.
-        rng, n_columns = np.random.default_rng(self._seed), len(table.columns)
-        strata = np.tile((np.arange(_DECODE_DRAWS) + 0.5) / _DECODE_DRAWS, (2, n_columns, 1))
-        uniform, second = torch.from_numpy(rng.permuted(strata, axis=2)).to(z).mT
-        numbers = np.empty((len(z), n_columns))
-        for rows in chunks(len(z), CHUNK_CELLS // (_DECODE_DRAWS * len(self.dag_))):
-            noise = (u.repeat(len(z[rows]), 1) for u in (uniform, torch.special.ndtri(second)))
-            with torch.no_grad():
-                model = self._module(z.dtype).model
-                values = model.decode(z[rows].repeat_interleave(_DECODE_DRAWS, 0), *noise)
-            drawn = table.decode(to_numpy(values), rng, usual=True)
-            for j in range(n_columns):
-                numbers[rows, j] = table.typical(j, drawn[:, j].reshape(-1, _DECODE_DRAWS))
-        return table.layout.write(numbers, row_index(X))
+        strata = (np.arange(_DECODE_DRAWS) + 0.5) / _DECODE_DRAWS
+        shared = rng.permuted(np.tile(strata, (2, self.n_features_in_, 1)), axis=2)
+
+        def decode(module: Autoencoder, latents: Tensor) -> NDArray:
+            z = torch.from_numpy(self._latents.encode(to_numpy(latents))[0]).to(latents)
+            uniform, second = torch.from_numpy(shared).to(z).mT
+            noise = (u.repeat(len(z), 1) for u in (uniform, torch.special.ndtri(second)))
+            values = module.model.decode(z.repeat_interleave(_DECODE_DRAWS, 0), *noise)
+            drawn = table.decode(to_numpy(values), rng, usual=True).T
+            by_row = drawn.reshape(len(drawn), -1, _DECODE_DRAWS)
+            return np.column_stack([table.typical(j, own) for j, own in enumerate(by_row)])
+
+        return self._transform_back(X, self.latent_names_, decode, _DECODE_DRAWS)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -221,10 +217,11 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
         noise = FreshNoise(self._seed, x.device)
         filled = borrow(x, noise)
         for number in range(3 if x.isnan().any() else 0):
-            rows = slice(None, None, len(x) // 2000 + 1)
             self.module_ = self._build().to(x.device)
             start_autoencoder(self.module_, filled, noise)
-            filled = self._completed(x if number == 2 else x[rows], self._seed + number)
+            filled = self._completed(
+                x if number == 2 else thinned(x, _FEW_ROWS), self._seed + number
+            )
         self.module_ = self._build().to(x.device)
         start_autoencoder(self.module_, filled, noise)
         if x.isnan().any():
@@ -236,7 +233,7 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
         x = self._completed(x, self._seed)
         self._prepare()
         self._run(self.module_, {"x": x}, settings)
-        self.activity_ = self.module_.activity(x[:: len(x) // 2000 + 1], self._seed)
+        self.activity_ = self.module_.activity(thinned(x, _FEW_ROWS), self._seed)
         active = zip(self.latent_names_, self.activity_ > _INACTIVE, strict=True)
         self.inactive_latents_ = [name for name, is_active in active if not is_active]
 

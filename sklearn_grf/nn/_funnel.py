@@ -13,7 +13,7 @@ from sklearn_grf.nn._density import DequantizedDensity
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
 from sklearn_grf.nn.flows._masked import MaskedNetworks
 from sklearn_grf.nn.latent._refinement import Refinement
-from sklearn_grf.nn.nodes._conditionals import Mixture
+from sklearn_grf.nn.nodes._mixtures import Mixture
 
 # The hidden units of m for each kept coordinate. Its output is scaled down, since every step in
 # m moves the input of all the other networks.

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -193,11 +194,9 @@ class KeepBest(Callback):
 
         If only the held-out rows' loss did, the model merely overfitted.
         """
-        start = self.first_.sum()
+        start, last = float(self.first_.sum()), float(self.last_.sum())
         rose = self.worst_ > start + 3 * len(self.first_) + 3
-        return bool(
-            self.last_.isnan().any() or (rose and min(self.last_.sum(), train_loss) > start)
-        )
+        return math.isnan(last) or (rose and min(last, train_loss) > start)
 
     @torch.no_grad()
     def _losses(self, net: ObjectiveNet) -> Tensor:

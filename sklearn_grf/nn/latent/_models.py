@@ -15,7 +15,7 @@ from sklearn_grf.nn import _normal as normal
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes, Axis
-from sklearn_grf.nn.nodes._conditionals import Mixture, TiedMixture
+from sklearn_grf.nn.nodes._mixtures import Mixture, TiedMixture
 
 #: Latents already make a column's distribution a mixture, so each conditional needs few parts.
 N_COMPONENTS = 4

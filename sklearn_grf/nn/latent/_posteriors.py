@@ -13,8 +13,8 @@ from sklearn_grf.nn import _normal as normal
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axis
-from sklearn_grf.nn.nodes._conditionals import Mixture
 from sklearn_grf.nn.nodes._mechanisms import Mechanisms, encode_features
+from sklearn_grf.nn.nodes._mixtures import Mixture
 
 
 class Draws(NamedTuple):

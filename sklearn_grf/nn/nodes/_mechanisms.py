@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import hardtanh
 
 from sklearn_grf.nn.nodes._axes import Axes
-from sklearn_grf.nn.nodes._conditionals import Categorical, Conditional, Mixture, TiedMixture
+from sklearn_grf.nn.nodes._conditionals import Categorical, Conditional
+from sklearn_grf.nn.nodes._mixtures import Mixture, TiedMixture
 from sklearn_grf.nn.nodes._trend import Curve
 
 

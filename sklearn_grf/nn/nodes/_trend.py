@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import logsigmoid, normalize, pad
 
 from sklearn_grf.nn import _normal as normal
-from sklearn_grf.nn.nodes._conditionals import log_escape
+from sklearn_grf.nn.nodes._mixtures import log_escape
 
 #: The least residual scale, in standardised units: a hundred times float32's rounding.
 MIN_SCALE = 1e-5

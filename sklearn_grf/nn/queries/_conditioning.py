@@ -125,10 +125,10 @@ def _draw_ancestrally(
 def informed_gaps(structure: Structure, gaps: NDArray) -> NDArray:
     """Return the gaps that have a known descendant."""
     informative = np.asfortranarray(~gaps)
-    has_gaps = gaps.any(axis=0)
+    n_gaps = gaps.sum(axis=0)
     for generation in reversed(structure.generations):
         for node in generation:
-            if has_gaps[node] and (children := structure.children[node]):
+            if n_gaps[node] and (children := structure.children[node]):
                 informative[:, node] |= informative[:, children].any(axis=1)
     return gaps & informative
 
@@ -150,9 +150,9 @@ def _label_puzzles(structure: Structure, gaps: NDArray, unknown: NDArray) -> NDA
 def _depths(structure: Structure, unknown: NDArray) -> NDArray:
     """Return the length of the longest chain of unknown cells that ends in each cell."""
     depth = np.asfortranarray(unknown, dtype=np.int32)
-    has_unknown = unknown.any(axis=0)
+    n_unknown = unknown.sum(axis=0)
     for generation in structure.generations[1:]:
         for node in generation:
-            if has_unknown[node]:
+            if n_unknown[node]:
                 depth[:, node] *= 1 + depth[:, structure.parents[node]].max(axis=1)
     return depth

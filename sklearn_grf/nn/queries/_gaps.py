@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._density import NodewiseDensity
+from sklearn_grf.nn._density import NodewiseDensity, thinned
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.queries._conditioning import informed_gaps
 
@@ -33,10 +33,10 @@ class Gaps:
         density.flow.set_share(0.0)
 
         if self.informed.any():
-            rows = slice(None, None, len(self.x) // 1500 + 1)
+            x, weight = (thinned(rows, 1500) for rows in (self.x, self.weight))
             for number in range(4):
-                filled = density.eval().filled(self.x[rows], seed + number)
-                density.flow.initialize(filled, weight=self.weight[rows])
+                filled = density.eval().filled(x, seed + number)
+                density.flow.initialize(filled, weight=weight)
 
     @torch.no_grad()
     def completed(self, density: NodewiseDensity, seed: int) -> dict[str, Tensor]:
