@@ -81,6 +81,9 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     distance = high - bulk if mirrored else bulk - low
     unit = np.median(distance) or distance.mean()
     distance = distance / unit
+    # New rows will pass the end by about as much as the last ones differ, and must miss the pole.
+    last = np.partition(-x if mirrored else x, [0, 3])
+    resolution = max(resolution, float(last[3] - last[0]))
     shifts = np.maximum(np.geomspace(1e-3, 10, 25), resolution / unit)
     logs = np.log(distance + shifts[:, None])
     gains = np.log(distance.std() / logs.std(axis=1)) - logs.mean(axis=1)

@@ -123,3 +123,10 @@ def test_refusals(funnel):
         funnel.inverse_transform(np.zeros((1, 3)))
     with pytest.raises(ValueError, match="Use GraphicalFlowDensity"):
         funnel.sample(do={0: 1.0})
+
+
+def test_a_small_table_gets_no_logarithm_whose_pole_new_rows_would_pass():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(5060, 2)) @ rng.normal(size=(2, 10))
+    train, test = np.split(X + np.sin(2 * X) + rng.normal(0, 0.2, X.shape), [60])
+    assert FunnelFlow(random_state=1).fit(train).score(test) > PCA(2).fit(train).score(test)
