@@ -85,17 +85,29 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     last = np.partition(-x if mirrored else x, [0, 3])
     resolution = max(resolution, float(last[3] - last[0]))
     shifts = np.maximum(np.geomspace(1e-3, 10, 25), resolution / unit)
-    logs = np.log(distance + shifts[:, None])
-    gains = np.log(distance.std() / logs.std(axis=1)) - logs.mean(axis=1)
+    gains = _gains(distance, shifts, distance.max())
     if gains.max() < 0.04 + 4 / len(x):
         return []
-    best, reach = float(shifts[gains.argmax()] * unit), float(3 * distance.max() * unit)
+    best = float(shifts[gains.argmax()] * unit)
     tried = [max(best * factor, resolution) for factor in (0.1, 0.3, 3)]
     # Zero is the pole of a quantity that is a product of effects.
     tried += [-high if mirrored else low] * (high < 0 if mirrored else low > 0) + [best]
+    # Past the data a logarithm goes on straight, or draws and effects would grow exponentially.
+    shapes = [(shift, high - low) for shift in tried]
+    # For a tail as light as an exponential's, it had better do so sooner.
+    bend = float(np.quantile(distance, 0.75))
+    if (bent := _gains(distance, shifts, bend)).max() > gains.max():
+        shapes.insert(0, (float(shifts[bent.argmax()] * unit), float(bend * unit)))
     if mirrored:
-        return [Warp(upper=high + s, start=high - reach, stop=high + s / 2) for s in tried]
-    return [Warp(lower=low - s, start=low - s / 2, stop=low + reach) for s in tried]
+        return [Warp(upper=high + s, start=high - reach, stop=high + s / 2) for s, reach in shapes]
+    return [Warp(lower=low - s, start=low - s / 2, stop=low + reach) for s, reach in shapes]
+
+
+def _gains(x: NDArray, shifts: NDArray, bend: float) -> NDArray:
+    """Return what a Gaussian's likelihood gains from log(x + shift), made straight past `bend`."""
+    inner = x.clip(max=bend) + shifts[:, None]
+    logs = np.log(inner)
+    return np.log(x.std() / (logs + (x - bend).clip(min=0) / inner).std(axis=1)) - logs.mean(axis=1)
 
 
 def _sigmoids(inputs: NDArray, rng: np.random.Generator) -> NDArray:

@@ -113,13 +113,14 @@ def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
 
 def _find_step(values: NDArray, weights: NDArray) -> float:
     """Return the widest regular spacing that 95% of the rows and all common values keep, or 0."""
-    whole = bool((values == np.rint(values)).all())
-    if len(values) < 8 and weights.max() < 2 and not whole:
+    # A decimal grid shows even where the values lie far apart on it.
+    decimal = [10.0**-k for k in range(7) if (values == values.round(k)).all()][:1]
+    if len(values) < 8 and weights.max() < 2 and decimal != [1]:
         return 0.0
     gaps = np.diff(values)
     mass = np.minimum(weights[1:], weights[:-1])
     usual = _quantiles(np.sort(gaps), mass[gaps.argsort()] + 1e-9, [0.9, 0.5, 0.25, 0.1, 0])
-    candidates = np.append(np.outer(usual[1:], 1 / np.arange(1, 7)), [usual[0], *[1.0] * whole])
+    candidates = np.append(np.outer(usual[1:], 1 / np.arange(1, 7)), [usual[0], *decimal])
     # A rounding error must be small beside the step, and so must one in a few gaps' sum.
     candidates = candidates[candidates > 100 * np.spacing(np.abs(values).max())]
     take = slice(None, None, len(gaps) // 2000 + 1)
@@ -194,11 +195,9 @@ def _point_masses(
 
 def _point_width(atom: float, values: NDArray, counts: NDArray, step: float) -> float:
     """Return a width that scales with the column's units and hardly varies between samples."""
-    if step:
-        return step
     distance = np.abs(values - atom)
     order = distance.argsort()[1:]
-    return 1e-4 * float(_quantiles(distance[order], counts[order], [0.5])[0])
+    return max(step, 1e-4 * float(_quantiles(distance[order], counts[order], [0.5])[0]))
 
 
 def _excess(counts: NDArray, widths: NDArray) -> NDArray:
