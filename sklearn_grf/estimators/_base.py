@@ -97,7 +97,9 @@ class GraphicalEstimator(BaseEstimator):
         """
         self._check_parameters()
         if self.warm_start and self.__sklearn_is_fitted__() and self._can_resume(X):
-            return self._atomically(lambda new: new._resume(X, y, new._settings()))
+            numbers = self._table.layout.read(self._checked(X))
+            _check_length(numbers)
+            return self._atomically(lambda new: new._resume(numbers, y, new._settings()))
         return self._atomically(lambda new: new._start(X, y))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -145,8 +147,7 @@ class GraphicalEstimator(BaseEstimator):
 
     def _start(self, X: Any, y: Any) -> None:
         X = as_table(X, self)
-        if len(X) < 2:
-            raise ValueError("X has 1 sample, and a distribution needs at least 2 rows.")
+        _check_length(X)
         labels = self._name_columns(X)
         validate_data(self, X, skip_check_array=True)
         self._seed = draw_seed(self.random_state)
@@ -178,8 +179,7 @@ class GraphicalEstimator(BaseEstimator):
         design["dag"] = None if self.dag is None else sorted(map(repr, as_dag(self.dag).edges))
         return hashlib.sha256(repr(sorted(design.items())).encode()).hexdigest()
 
-    def _resume(self, X: Any, y: Any, settings: Settings) -> None:
-        numbers = self._table.layout.read(self._checked(X))
+    def _resume(self, numbers: NDArray, y: Any, settings: Settings) -> None:
         self.module_: Any = copy.deepcopy(self.module_).to(settings.device)
         self._train_further(self._training_values(numbers), numbers, y, settings)
 
@@ -261,6 +261,10 @@ class GraphicalEstimator(BaseEstimator):
             values = values if double else values.astype(numbers.dtype, copy=False)
             yield Chunk(rows, numbers, torch.from_numpy(values).to(self._device()), log_slope)
 
+    def _cost(self, n_draws: int) -> int:
+        """Return by how much a row's cells multiply when it gets this many draws of all nodes."""
+        return -(-n_draws * len(self.dag_) // self.n_features_in_)
+
     def _evaluate(
         self, X: Any, function: Callable[[Any, Chunk], NDArray], repeats: int = 1
     ) -> NDArray:
@@ -297,6 +301,11 @@ def weighted_mean(scores: NDArray, sample_weight: Any) -> float:
 def to_numpy(tensor: Tensor) -> NDArray:
     """Return a tensor's numbers."""
     return tensor.detach().cpu().numpy()
+
+
+def _check_length(X: Any) -> None:
+    if len(X) < 2:
+        raise ValueError("X has 1 sample, and a distribution needs at least 2 rows.")
 
 
 def _regressors(dag: nx.DiGraph, column: Hashable, position: dict[Hashable, int]) -> list[int]:

@@ -12,26 +12,24 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 
 from sklearn_grf.estimators._base import Chunk, draw_seed, to_numpy
-from sklearn_grf.estimators._generative import GenerativeEstimator
-from sklearn_grf.estimators._parameters import check_choice, check_count, documented
+from sklearn_grf.estimators._imputation import ImputationMixin
+from sklearn_grf.estimators._parameters import check_choice, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import Structure, bind
 from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
 from sklearn_grf.nn._noise import FreshNoise, KeyedNoise
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.queries._conditioning import filled
 from sklearn_grf.nn.queries._counterfactual import counterfactual
 from sklearn_grf.nn.queries._gaps import Gaps
 from sklearn_grf.table import Layout, layout_of, like, overwrite
 from sklearn_grf.training import Settings
 
-# An imputed mean is that of this many draws.
-_MEAN_DRAWS = 128
-
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEstimator):
+class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, ImputationMixin):
     """The exact density of a table, as a normalizing flow that follows a Bayesian network.
 
     Columns may be continuous, rounded, counts, categories or mixed with point masses, in any
@@ -150,7 +148,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         return self._transform_back(X, self._table.layout.labels, decode)
 
     @documented
-    def counterfactual(self, X: Any, do: Any) -> Any:
+    def counterfactual(self, X: Any, do: Any, random_state: Any = None) -> Any:
         """Return what each row would have been under an intervention, with its own noise kept.
 
         Parameters
@@ -158,6 +156,9 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         $X
         do : dict
             As for `sample`.
+        random_state : int or RandomState, default=None
+            Seeds the part of a row's noise that a tie, a category or a gap leaves open. None
+            takes the model's seed. Rows that are alike get independent draws.
 
         Returns
         -------
@@ -166,13 +167,16 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             stays missing, unless it is the one intervened on.
         """
         X, flow = self._checked(X), self._joint("counterfactual", torch.float64)
-        query = Query(self._table, None, do, np.random.default_rng(self._seed))
+        seed = self._seed if random_state is None else draw_seed(random_state)
+        query = Query(self._table, None, do, np.random.default_rng(seed))
         parts, reached, types = [], [], list(self.column_types_.values())
+        occurrence = self._occurrences(X)
         for chunk in self._chunks(X, double=True):
-            x = self._module(torch.float64).filled(chunk.values, self._seed)
+            noise = KeyedNoise.of_rows(chunk.values, seed).fork(occurrence[chunk.rows])
+            x = filled(flow, chunk.values, noise)
             for j, intervention in query.do.items():
                 intervention.factual = to_numpy(chunk.values[:, j]), chunk.numbers[:, j]
-            world = counterfactual(flow, x, query.do, KeyedNoise.of_rows(x, self._seed + 1))
+            world = counterfactual(flow, x, query.do, noise)
             changed = to_numpy(world != x) & ~np.isnan(chunk.numbers)
             changed[:, list(query.do)] = True
             numbers = chunk.numbers.astype(np.float64)
@@ -184,48 +188,6 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
             parts.append(numbers)
             reached.append(changed)
         return overwrite(X, self._table.layout, np.concatenate(parts), np.concatenate(reached))
-
-    @documented
-    def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
-        """Fill the missing cells, given the rest of their row.
-
-        Parameters
-        ----------
-        $X
-        n_draws : int, default=None
-            None fills a number with its conditional mean, moved onto the column's grid, and a
-            category with the likeliest one. A count asks for that many tables of joint draws,
-            for multiple imputation.
-        random_state : int or RandomState, default=None
-            Seeds the draws. None takes the model's seed, so that a row always gets the same.
-
-        Returns
-        -------
-        array or frame like X, or a list of `n_draws` of them
-            Known cells are unchanged.
-        """
-        X = self._checked(X)
-        self._joint("impute")
-        check_count("n_draws", n_draws, optional=True)
-        seed = self._seed if random_state is None else draw_seed(random_state)
-        rng, size, table = np.random.default_rng(seed), int(n_draws or _MEAN_DRAWS), self._table
-        parts, missing = [], []
-        for chunk in self._chunks(X, repeats=max(size // 4, 1)):
-            gaps = np.isnan(chunk.numbers)
-            rows = gaps.any(axis=1)
-            module = self._module(chunk.values.dtype)
-            draws = to_numpy(module.complete(chunk.values[rows], size, seed))
-            filled = np.repeat(chunk.numbers[None].astype(np.float64), n_draws or 1, axis=0)
-            for j in np.flatnonzero(gaps.any(axis=0)).tolist():
-                values = draws[gaps[rows, j], :, j]
-                numbers = table.decode_column(j, values.ravel(), rng, snap=True, usual=True)
-                numbers = numbers.reshape(values.shape)
-                filled[:, gaps[:, j], j] = numbers.T if n_draws else table.typical(j, numbers)
-            parts.append(filled)
-            missing.append(gaps)
-        gaps = np.concatenate(missing)
-        tables = [overwrite(X, table.layout, each, gaps) for each in np.concatenate(parts, axis=1)]
-        return tables if n_draws else tables[0]
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the names of the columns of `transform`, which are those of X.
@@ -304,19 +266,20 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, GenerativeEst
         self, pilot: NodewiseDensity, gaps: Gaps, settings: Settings
     ) -> tuple[Any, dict[str, Tensor]]:
         """Return a new module, and rows whose gaps a pilot fit has drawn."""
-        gaps.start(pilot, FreshNoise(self._seed, gaps.x.device), self._seed)
-        data = gaps.completed(pilot, self._seed)
+        noise = FreshNoise(self._seed, gaps.x.device)
+        gaps.start(pilot, noise)
+        data = gaps.completed(pilot, noise)
         if gaps.informed.any():
             pilot.initialize(**data)
             pilot.recipe = replace(pilot.recipe, max_epochs=20, patience=4)
             self._run_quietly(pilot, data, settings)
-            data = gaps.completed(pilot, self._seed + 1)
+            data = gaps.completed(pilot, noise)
         return self._build().to(gaps.x.device), data
 
     def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
         module, data = self.module_, {"x": x}
         if isinstance(module, NodewiseDensity) and x.isnan().any():
-            data = Gaps(x, module).completed(module, self._seed)
+            data = Gaps(x, module).completed(module, FreshNoise(self._seed, x.device))
         module.resume()
         self._run(module, data, settings)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
@@ -24,7 +25,7 @@ from sklearn_grf.estimators._base import (
 )
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.estimators._query import Query
-from sklearn_grf.nn._noise import FreshNoise, Noise
+from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.queries._conditioning import condition
 from sklearn_grf.table import Layout, Table, column_labels, row_index
@@ -37,6 +38,8 @@ _N_MOVES = (9, 60)
 
 # How many of the model's own draws may stand in for earlier chunks.
 _MAX_REPLAY = 20_000
+# Such draws also make up a shorter chunk, which would otherwise overrule all before it.
+_MIN_CHUNK = 300
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -150,6 +153,12 @@ class GenerativeEstimator(GraphicalEstimator):
 
         return self._evaluate(self._checked(X), total)
 
+    def _occurrences(self, X: Any) -> Tensor:
+        """Count the earlier rows that equal each one, so that they can get draws of their own."""
+        keys = torch.cat([KeyedNoise.of_rows(chunk.values, 0).keys for chunk in self._chunks(X)])
+        rows = pd.Series(to_numpy(keys))
+        return keys.new_tensor(rows.groupby(rows, sort=False).cumcount().to_numpy())
+
     def _transform_back(
         self, X: Any, names: list, decode: Callable[[Any, Tensor], NDArray], repeats: int = 1
     ) -> Any:
@@ -215,14 +224,22 @@ class GenerativeEstimator(GraphicalEstimator):
     def _learn_chunk(self, X: Any) -> None:
         X = self._checked(X)
         if len(X) <= 3 * self._n_rows_seen and self._table.covers(X, self._n_rows_seen):
+            numbers = self._with_replay(self._table.layout.read(X), _MIN_CHUNK - len(X))
             rate = self.learning_rate or self.module_.recipe.learning_rate / 4
-            self._resume(X, None, self._settings(learning_rate=rate, patience=self.patience or 3))
+            settings = self._settings(learning_rate=rate, patience=self.patience or 3)
+            self._resume(numbers, None, settings)
         else:
-            n_replayed = min(self._n_rows_seen, max(len(X), _MAX_REPLAY // 10), _MAX_REPLAY)
-            replayed = self._draw_numbers(n_replayed, self._seed + len(self.history_))
-            layout = self._table.layout.extended(X)
-            self._fit_numbers(layout, np.concatenate([replayed, layout.read(X)]))
+            layout, n_replayed = self._table.layout.extended(X), max(len(X), _MAX_REPLAY // 10)
+            self._fit_numbers(layout, self._with_replay(layout.read(X), n_replayed))
         self._n_rows_seen += len(X)
+
+    def _with_replay(self, numbers: NDArray, n_rows: int) -> NDArray:
+        """Put up to `n_rows` of the model's own draws before some new rows."""
+        if (n_rows := min(n_rows, self._n_rows_seen, _MAX_REPLAY)) <= 0:
+            return numbers
+        return np.concatenate(
+            [self._draw_numbers(n_rows, self._seed + len(self.history_)), numbers]
+        )
 
 
 def _warn_if_poor(effective_size: float, n_rows: int, far: list) -> None:

@@ -182,6 +182,8 @@ class BNInverter(PosteriorMixin):
         -------
         float
         """
+        if self.log_joint is None and y is None:
+            raise ValueError("Without log_joint, score needs each row's latents: call score(X, y).")
         scores = self.score_posterior(X, y) if self.log_joint is None else self.score_samples(X)
         return weighted_mean(scores, sample_weight)
 

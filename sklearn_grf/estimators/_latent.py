@@ -101,10 +101,6 @@ class PosteriorMixin(TransformerMixin, GraphicalEstimator):
         values = to_numpy(z.flatten(0, 1))
         return self._latents.decode(values, np.random.default_rng(0), snap=False).reshape(z.shape)
 
-    def _cost(self, n_draws: int) -> int:
-        """Return by how much a row's cells multiply when it gets this many draws of all nodes."""
-        return -(-n_draws * len(self.dag_) // self.n_features_in_)
-
     def _bind(self, labels: list | None, n_columns: int, default_names: list, known: bool) -> None:
         """Set the graphs and the latents' names. `default_names` serve where there is no graph."""
         dag, latent = self.dag, self.latent

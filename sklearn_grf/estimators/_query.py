@@ -115,7 +115,9 @@ def as_mapping(row: Any) -> Any:
     if isinstance(row, pd.Series):
         row = row.to_dict()
     labels = column_labels(row)
-    if labels is not None and len(row) == 1:
+    if labels is not None:
+        if len(row) != 1:
+            raise ValueError(f"evidence must be one row, not {len(row)}. Sample for each in turn.")
         cells = zip(labels, (row[label].to_list()[0] for label in labels), strict=True)
     elif isinstance(row, np.ndarray) and row.size == row.shape[-1]:
         cells = zip(range(row.size), row.ravel().tolist(), strict=True)

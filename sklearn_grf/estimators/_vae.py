@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor, nn
 
-from sklearn_grf.estimators._base import CHUNK_CELLS, Chunk, to_numpy
-from sklearn_grf.estimators._generative import GenerativeEstimator
+from sklearn_grf.estimators._base import Chunk, to_numpy
+from sklearn_grf.estimators._imputation import ImputationMixin
 from sklearn_grf.estimators._latent import PosteriorMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
@@ -24,7 +24,7 @@ from sklearn_grf.nn.latent._bounds import BOUNDS
 from sklearn_grf.nn.latent._models import N_COMPONENTS, JointModel, make_model
 from sklearn_grf.nn.latent._start import start_autoencoder
 from sklearn_grf.nn.queries._conditioning import condition
-from sklearn_grf.nn.queries._gaps import borrow
+from sklearn_grf.nn.queries._gaps import borrow, filled_in_chunks
 from sklearn_grf.table import Layout, Table, find_label, layout_of
 from sklearn_grf.training import Settings
 
@@ -39,7 +39,7 @@ _FEW_ROWS = 2000
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class SIReNVAE(PosteriorMixin, GenerativeEstimator):
+class SIReNVAE(PosteriorMixin, ImputationMixin):
     """A Bayesian network with hidden nodes, learnt from the graph and the observed columns.
 
     A learnt latent is identified at best up to a monotone map, and one with a single child not
@@ -251,9 +251,8 @@ class SIReNVAE(PosteriorMixin, GenerativeEstimator):
         """Return x with one draw in its gaps, under the present model."""
         if not (partial := x.isnan().any(1)).any():
             return x
-        density = NodewiseDensity(self.module_.model.flow).eval()
-        parts = self._padded(x[partial]).split(CHUNK_CELLS // len(self.dag_))
-        filled = torch.cat([density.filled(part, seed) for part in parts])
+        noise = FreshNoise(seed, x.device)
+        filled = filled_in_chunks(self.module_.model.flow, self._padded(x[partial]), noise)
         return x.index_put((partial,), filled[:, : x.shape[1]])
 
     def _padded(self, x: Tensor) -> Tensor:

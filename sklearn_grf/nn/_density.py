@@ -1,5 +1,6 @@
 """A flow as a density on values that may be tied, bounded or missing."""
 
+import copy
 from collections.abc import Callable
 from typing import Self
 
@@ -7,16 +8,16 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
-from sklearn_grf.nn._objective import Objective, merit
+from sklearn_grf.nn._objective import Objective, Refinement, merit
 from sklearn_grf.nn.flows import Flow, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes
-from sklearn_grf.nn.queries._conditioning import condition
+from sklearn_grf.nn.queries._conditioning import condition, filled
 
 #: How many particles integrate over a row's missing cells.
 N_PARTICLES = 192
 
 
-class DequantizedDensity(Objective):
+class DequantizedDensity(Refinement):
     """Any flow, with each tie spread evenly over its cell.
 
     A tied value's score is then a lower bound, in expectation, and no spike can form on it.
@@ -34,9 +35,6 @@ class DequantizedDensity(Objective):
         """Set the flow's start from the training rows."""
         x = thinned(x)
         self.flow.initialize(self._spread(x, FreshNoise(0, x.device).uniform(*x.shape, like=x))[0])
-
-    def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
-        self.flow.finalize()
 
     def log_prob(self, x: Tensor, seed: int) -> Tensor:
         """Return each node's term of the log-density."""
@@ -88,7 +86,7 @@ class NodewiseDensity(Objective):
     def __init__(self, flow: NodewiseFlow):
         super().__init__()
         self.flow, self.recipe = flow, flow.recipe
-        self.incumbent: Tensor | None = None
+        self.earlier: list[NodewiseFlow] = []  # in a list, it is no submodule
         self.retired_losses: Tensor | None = None
 
     def forward(
@@ -105,7 +103,7 @@ class NodewiseDensity(Objective):
         self.flow.set_share(1.0)
 
     def resume(self) -> None:
-        self.incumbent = self.flow.gather("share")
+        self.earlier = [copy.deepcopy(self.flow)]
         self.flow.set_share(1.0)
 
     def retire(self, finished: Tensor, losses: Tensor) -> Tensor:
@@ -117,29 +115,37 @@ class NodewiseDensity(Objective):
         self.flow.copy_nodes(source.flow, chosen)
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
-        """Give each network the share that held-out rows support, which may be none."""
+        """Give each network the share that held-out rows support, or its earlier weights."""
         self.flow.leave_out(None)
-        self.retired_losses = None
+        earlier, self.retired_losses = self.earlier.pop() if self.earlier else None, None
         if held_out_losses is not None:
-            self.flow.set_share(0.0 if self.incumbent is None else self.incumbent)
-            incumbent, base = self.flow.gather("share"), held_out_losses()
-            self.flow.set_share(1.0)
-            share, losses = torch.ones_like(incumbent), held_out_losses()
-            for less in (0.75, 0.5):
-                self.flow.set_share(less)
-                shrunk = held_out_losses()
-                better = (losses - shrunk).mean(0) > 0.25 / len(losses)
-                share, losses = share.masked_fill(better, less), shrunk.where(better, losses)
-            self.flow.set_share(0.0)
-            linear = base if self.incumbent is None else held_out_losses()
-            better = merit(losses - linear) > 0
-            share, losses = share.masked_fill(better, 0), linear.where(better, losses)
-            self.flow.set_share(share.where(merit(base - losses) > 0, incumbent))
+            share, losses, linear = self._best_shares(held_out_losses)
+            if earlier is None:
+                share = share.where(merit(linear - losses) > 0, 0)
+            else:
+                trained, self.flow = self.flow, earlier
+                worse = ~(merit(held_out_losses() - losses) > 0)
+                self.flow, share = trained, earlier.gather("share").where(worse, share)
+                self.flow.copy_nodes(earlier, worse)
+            self.flow.set_share(share)
         # All that a network could learn about an exact function is its rounding errors.
         has_cells = self.flow.axes.bounds.new_tensor([a.has_cells for a in self.flow.axes.axes])
         exact = self.flow.gather("determined") * (1 - has_cells[: self.flow.structure.n_nodes])
         self.flow.set_share(self.flow.gather("share") * (1 - exact))
-        self.incumbent = None
+
+    def _best_shares(self, held_out_losses: Callable[[], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each node's best share, its losses with that, and its losses with none."""
+        self.flow.set_share(1.0)
+        share, losses = self.flow.gather("share"), held_out_losses()
+        for less in (0.75, 0.5):
+            self.flow.set_share(less)
+            shrunk = held_out_losses()
+            better = (losses - shrunk).mean(0) > 0.25 / len(losses)
+            share, losses = share.masked_fill(better, less), shrunk.where(better, losses)
+        self.flow.set_share(0.0)
+        linear = held_out_losses()
+        better = merit(losses - linear) > 0
+        return share.masked_fill(better, 0), linear.where(better, losses), linear
 
     def log_prob(self, x: Tensor, seed: int) -> Tensor:
         """Return each node's term of the log-density, with missing cells integrated out."""
@@ -150,15 +156,9 @@ class NodewiseDensity(Objective):
         shared = condition(self.flow, x, N_PARTICLES, KeyedNoise.of_rows(x, seed)).terms
         return terms.where(shared.isnan(), shared)
 
-    def complete(self, x: Tensor, n_draws: int, seed: int) -> Tensor:
-        """Return draws of shape (n_rows, n_draws, n_nodes) that keep each row's known values."""
-        noise = KeyedNoise.of_rows(x, seed)
-        return condition(self.flow, x, max(n_draws, 32), noise, n_draws=n_draws).draws
-
     def filled(self, x: Tensor, seed: int) -> Tensor:
-        """Return x with one draw in its gaps."""
-        rows = x.isnan().any(1)
-        return x.index_put((rows,), self.complete(x[rows], 1, seed)[:, 0]) if rows.any() else x
+        """Return x with one draw in its gaps, which depends only on the row and the seed."""
+        return filled(self.flow, x, KeyedNoise.of_rows(x, seed)) if x.isnan().any() else x
 
     def to_normal(self, x: Tensor, seed: int) -> Tensor:
         """Return the flow's image of each row."""

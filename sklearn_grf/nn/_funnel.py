@@ -12,7 +12,6 @@ from sklearn_grf.nn._activations import ACTIVATIONS
 from sklearn_grf.nn._density import DequantizedDensity
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
 from sklearn_grf.nn.flows._masked import MaskedNetworks
-from sklearn_grf.nn.latent._refinement import Refinement
 from sklearn_grf.nn.nodes._mixtures import Mixture
 
 # The hidden units of m for each kept coordinate. Its output is scaled down, since every step in
@@ -121,7 +120,7 @@ class Funnel(Flow):
         return torch.cat([kept + sign * _SHIFT_PACE * shift, dropped], 1)
 
 
-class FunnelDensity(Refinement, DequantizedDensity):
+class FunnelDensity(DequantizedDensity):
     """A funnel on values that may be tied, which keeps its start unless training gains."""
 
     flow: Funnel

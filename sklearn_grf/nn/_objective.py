@@ -1,5 +1,6 @@
 """What the training loop asks of a model."""
 
+import copy
 from collections.abc import Callable
 from typing import Self
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_grf.nn._noise import FreshNoise, Noise
-from sklearn_grf.nn.flows import Recipe
+from sklearn_grf.nn.flows import Flow, NodewiseFlow, Recipe
 
 
 class Objective(nn.Module):
@@ -48,6 +49,29 @@ class Objective(nn.Module):
 
     def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
         """Finish training, given a way to measure the model on held-out rows, if there are any."""
+
+
+class Refinement(Objective):
+    """An objective whose training is undone unless held-out rows gain on an earlier fit."""
+
+    _earlier: dict[str, Tensor] | None = None
+
+    def resume(self) -> None:
+        self._earlier = None if self.is_blank else copy.deepcopy(self.state_dict())
+        for flow in self.modules():
+            if isinstance(flow, NodewiseFlow):
+                flow.set_share(1.0)
+
+    def conclude(self, held_out_losses: Callable[[], Tensor] | None) -> None:
+        if self._earlier is not None and held_out_losses is not None:
+            trained, losses = copy.deepcopy(self.state_dict()), held_out_losses()
+            self.load_state_dict(self._earlier)
+            if merit(held_out_losses() - losses) > 0:
+                self.load_state_dict(trained)
+        self._earlier, self.is_blank = None, False
+        for flow in self.modules():
+            if isinstance(flow, Flow):
+                flow.finalize()
 
 
 def merit(gains: Tensor) -> Tensor:

@@ -319,3 +319,19 @@ def test_cells_that_are_not_changed_come_back_as_they_were(model):
     filled = model.impute(TEST[:1].assign(colour=np.nan, flag=np.nan))
     assert filled.dtypes.equals(TRAIN.dtypes)
     assert model.counterfactual(TEST, {"flag": lambda flag: ~flag}).flag.equals(~TEST.flag)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_draws_of_a_skewed_column_have_its_mean_and_spread(seed):
+    x = stats.expon.rvs(size=(400, 1), random_state=seed)
+    drawn = GraphicalFlowDensity(random_state=0).fit(x).sample(50_000, random_state=0)
+    assert_allclose([drawn.mean(), drawn.std()], [x.mean(), x.std()], rtol=0.15)
+
+
+def test_money_keeps_its_cents_and_its_zeros_score_alike_in_any_units():
+    rng = np.random.default_rng(0)
+    cost = ((rng.random((300, 1)) < 0.7) * rng.lognormal(10, 1, (300, 1))).round(2)
+    model, other = (GraphicalFlowDensity(max_epochs=0).fit(x) for x in (cost, np.pi * cost))
+    drawn = model.sample(100, random_state=0)
+    assert_allclose(drawn, drawn.round(2), rtol=0, atol=1e-8)
+    assert model.score([[0.0]]) == pytest.approx(other.score([[0.0]]) + np.log(np.pi), abs=0.05)

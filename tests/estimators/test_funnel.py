@@ -119,7 +119,7 @@ def test_refusals(funnel):
         FunnelFlow(n_components=11).fit(sheet(20, 0))
     with pytest.raises(ValueError, match="categorical column 'kind'"):
         FunnelFlow().fit(pd.DataFrame({"size": [1.0, 2.5, 4.0], "kind": list("aba")}))
-    with pytest.raises(ValueError, match="there are 2 components"):
+    with pytest.raises(ValueError, match="transform returns 2"):
         funnel.inverse_transform(np.zeros((1, 3)))
     with pytest.raises(ValueError, match="Use GraphicalFlowDensity"):
         funnel.sample(do={0: 1.0})

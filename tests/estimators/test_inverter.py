@@ -124,3 +124,9 @@ def test_mistakes_are_explained(parameters, message):
 def test_only_a_known_joint_gives_an_elbo():
     assert not hasattr(BNInverter(), "score_samples")
     assert hasattr(BNInverter(log_joint=pair_joint), "score_samples")
+
+
+def test_a_joint_written_with_numpy_is_told_to_use_torch():
+    inverter = BNInverter([("z", "x")], log_joint=lambda nodes: np.sin(nodes["z"] - nodes["x"]))
+    with pytest.raises(RuntimeError, match="must use torch operations"):
+        inverter.fit(PAIR[["x"]])

@@ -131,3 +131,23 @@ def test_the_vae_integrates_over_gaps_too():
 def test_other_flows_say_which_flow_takes_gaps():
     with pytest.raises(ValueError, match=r'contains NaN.*flow="nodewise"'):
         GraphicalFlowDensity(DATA.dag, flow="grf").fit(TRAIN)
+
+
+def test_rows_that_are_alike_are_fitted_and_imputed_with_draws_of_their_own():
+    rng = np.random.default_rng(0)
+    height = rng.normal(size=1000)
+    table = pd.DataFrame({"height": height, "tall": height + rng.normal(size=1000) > 0})
+    table.loc[:499, "height"] = np.nan
+    model = GraphicalFlowDensity(random_state=0).fit(table)
+    assert model.score(table.assign(height=height)[:500]) == pytest.approx(-1.92, abs=0.1)
+    (drawn,) = model.impute(table, n_draws=1)
+    assert drawn.height[:500].nunique() == 500
+    assert drawn.height[:500].std() == pytest.approx(1, abs=0.15)
+
+
+def test_a_vae_imputes_through_its_latents():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 3)), columns=[*"abc"])
+    vae = SIReNVAE({name: ["z"] for name in table}, max_epochs=0, random_state=0).fit(table)
+    filled = vae.impute(table[:100].assign(c=np.nan))
+    assert np.abs(filled.c - (filled.a + filled.b) / 3).mean() < 0.15

@@ -214,3 +214,18 @@ def test_clean_rows_are_flagged_at_the_stated_rate(detector, missing):
     tails = detector.explain(clean)
     assert tails.isna().equals(clean.isna())
     assert stats.kstest(tails.level.dropna(), "uniform").statistic < 0.04
+
+
+def test_counterfactuals_of_rows_that_are_alike_average_to_the_intervention():
+    rng = np.random.default_rng(0)
+    treated = rng.random(2000) < 0.5
+    table = pd.DataFrame({"treated": treated, "cured": rng.random(2000) < 0.3 + 0.3 * treated})
+    model = fit(table, None)
+    worlds = [model.counterfactual(table, {"treated": True}, seed).cured for seed in range(2)]
+    assert_allclose(np.mean(worlds, axis=1), table.cured[treated].mean(), atol=0.03)
+    assert not worlds[0].equals(worlds[1])
+
+
+def test_evidence_is_one_row(model):
+    with pytest.raises(ValueError, match="one row, not 3"):
+        model.sample(evidence=clinic(3))

@@ -161,3 +161,20 @@ def test_a_rate_that_is_far_too_high_warns_and_keeps_the_start():
     with pytest.warns(ConvergenceWarning, match="learning_rate"):
         wild = model(learning_rate=10, max_epochs=5).fit(TRAIN)
     assert wild.score(TEST) > model(max_epochs=0).fit(TRAIN).score(TEST) - 0.1
+
+
+@pytest.mark.parametrize("flow", ["nodewise", "affine"])
+@pytest.mark.parametrize("n_rows", [1, 5])
+def test_a_short_last_chunk_does_not_overrule_the_others(flow, n_rows):
+    fitted = model(flow=flow, max_epochs=15).partial_fit(TREE.frame[:1500])
+    before = fitted.score(TEST)
+    assert fitted.partial_fit(TREE.frame[1500:][:n_rows]).score(TEST) > before - 0.05
+
+
+@pytest.mark.parametrize("flow", ["nodewise", "affine"])
+def test_a_warm_fit_to_a_few_rows_keeps_what_was_learnt(flow):
+    fitted = model(flow=flow, max_epochs=15, warm_start=True).fit(TREE.frame[:1500])
+    before = fitted.score(TEST)
+    assert fitted.fit(TREE.frame[1500:1505]).score(TEST) == pytest.approx(before)
+    with pytest.raises(ValueError, match="at least 2 rows"):
+        fitted.fit(TREE.frame[:1])

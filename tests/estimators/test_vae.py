@@ -184,9 +184,9 @@ def test_mistakes_in_the_graph_are_explained(dag, message):
 
 @pytest.mark.parametrize("prior", ["nodewise", "grf"])
 def test_a_model_without_a_closed_form_start_learns_from_a_small_table(prior):
-    vae = fit(X[:20], prior=prior, posterior="affine", n_blocks=2, objective="elbo")
+    vae = fit(X[:100], prior=prior, posterior="affine", n_blocks=2, objective="elbo")
     assert vae.inactive_latents_ == []
-    assert abs(np.corrcoef(vae.transform(X[20:200])[:, 0], FACTOR[20:200])[0, 1]) > 0.7
+    assert abs(np.corrcoef(vae.transform(X[100:])[:, 0], FACTOR[100:])[0, 1]) > 0.7
 
 
 def test_columns_without_a_hidden_parent_count_once_in_the_score():

@@ -9,10 +9,15 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn._objective import Refinement
 from sklearn_grf.nn.flows import Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._posteriors import Posterior
-from sklearn_grf.nn.latent._refinement import Refinement
+
+_SUPPORT = (
+    "If a latent cannot take every real value, declare its support, as in "
+    "latent={'scale': 'positive', 'mean': 'real'}."
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,12 @@ class KnownJoint:
         except KeyError as error:
             error.add_note(f"log_joint is given the nodes {list(nodes)}.")
             raise
+        except (RuntimeError, TypeError, ValueError) as error:
+            error.add_note(
+                "log_joint is given tensors, and must use torch operations, not NumPy's. "
+                + _SUPPORT
+            )
+            raise
         if not isinstance(result, Tensor) or result.shape != shape:
             found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result)
             raise ValueError(
@@ -77,9 +88,8 @@ class KnownJoint:
             pairs = zip(self.latents.items(), z.detach()[bad][0].double(), strict=True)
             at = {name: float(f"{support(value)[0]:.3g}") for (name, support), value in pairs}
             raise ValueError(
-                f"log_joint returned {'NaN' if result[bad][0].isnan() else 'infinity'} at {at}. If "
-                "a latent cannot take every real value, declare its support, as in "
-                "latent={'scale': 'positive', 'mean': 'real'}."
+                f"log_joint returned {'NaN' if result[bad][0].isnan() else 'infinity'} at {at}. "
+                + _SUPPORT
             )
         if not result.requires_grad:
             raise ValueError(

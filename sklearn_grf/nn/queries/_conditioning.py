@@ -105,6 +105,18 @@ def condition(
     return Conditioned(terms, draws[..., :-1], effective_size)
 
 
+def complete(flow: NodewiseFlow, x: Tensor, n_draws: int, noise: Noise) -> Tensor:
+    """Return draws of shape (n_rows, n_draws, n_nodes) that keep each row's known values."""
+    return condition(flow, x, max(n_draws, 32), noise, n_draws=n_draws).draws
+
+
+def filled(flow: NodewiseFlow, x: Tensor, noise: Noise) -> Tensor:
+    """Return x with one draw in its gaps."""
+    if not (rows := x.isnan().any(1)).any():
+        return x
+    return x.index_put((rows,), complete(flow, x[rows], 1, noise[rows])[:, 0])
+
+
 def _draw_ancestrally(
     flow: NodewiseFlow, draws: Tensor, free: NDArray, noise: Noise, do: Interventions
 ) -> None:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.nn._density import NodewiseDensity, thinned
-from sklearn_grf.nn._noise import Noise
-from sklearn_grf.nn.queries._conditioning import informed_gaps
+from sklearn_grf.nn._noise import FreshNoise, Noise
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.queries._conditioning import filled, informed_gaps
 
 
 class Gaps:
@@ -22,7 +23,7 @@ class Gaps:
         self.informed = torch.as_tensor(informed, device=x.device)
         self.weight = (~self.missing | self.informed).to(x.dtype)
 
-    def start(self, density: NodewiseDensity, noise: Noise, seed: int) -> None:
+    def start(self, density: NodewiseDensity, noise: Noise) -> None:
         """Fit the trend to whole families, then improve it by EM on a few rows."""
         weight = (~self.missing).to(self.x.dtype)
         for node, parents in enumerate(self.structure.parents):
@@ -34,16 +35,18 @@ class Gaps:
 
         if self.informed.any():
             x, weight = (thinned(rows, 1500) for rows in (self.x, self.weight))
-            for number in range(4):
-                filled = density.eval().filled(x, seed + number)
-                density.flow.initialize(filled, weight=weight)
+            for _ in range(4):
+                density.flow.initialize(filled(density.flow.eval(), x, noise), weight=weight)
 
-    @torch.no_grad()
-    def completed(self, density: NodewiseDensity, seed: int) -> dict[str, Tensor]:
+    def completed(self, density: NodewiseDensity, noise: FreshNoise) -> dict[str, Tensor]:
         """Return the training data under the present model."""
-        chunks = self.x.split(max(1, 2**20 // self.x.shape[1]))
-        filled = [density.eval().filled(chunk, seed) for chunk in chunks]
-        return {"x": torch.cat(filled), "weight": self.weight}
+        return {"x": filled_in_chunks(density.flow, self.x, noise), "weight": self.weight}
+
+
+def filled_in_chunks(flow: NodewiseFlow, x: Tensor, noise: FreshNoise) -> Tensor:
+    """Return a table of any length with one draw in its gaps."""
+    chunks = x.split(max(1, 2**20 // x.shape[1]))
+    return torch.cat([filled(flow.eval(), chunk, noise) for chunk in chunks])
 
 
 def borrow(x: Tensor, noise: Noise) -> Tensor:

@@ -1,0 +1,65 @@
+"""Filling the gaps of a table, for the estimators whose nodes each have a distribution."""
+
+from typing import Any
+
+import numpy as np
+from torch.nn.functional import pad
+
+from sklearn_grf.estimators._base import draw_seed, to_numpy
+from sklearn_grf.estimators._generative import GenerativeEstimator
+from sklearn_grf.estimators._parameters import check_count, documented
+from sklearn_grf.nn._noise import KeyedNoise
+from sklearn_grf.nn.queries._conditioning import complete
+from sklearn_grf.table import overwrite
+
+# An imputed mean is that of this many draws.
+_MEAN_DRAWS = 128
+
+
+class ImputationMixin(GenerativeEstimator):
+    """Gives an estimator that has a `_joint` the method `impute`."""
+
+    @documented
+    def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
+        """Fill the missing cells, given the rest of their row.
+
+        Parameters
+        ----------
+        $X
+        n_draws : int, default=None
+            None fills a number with its conditional mean, moved onto the column's grid, and a
+            category with the likeliest one. A count asks for that many tables of joint draws,
+            for multiple imputation. Rows that are alike get independent draws.
+        random_state : int or RandomState, default=None
+            Seeds the draws. None takes the model's seed, so that a call can be repeated.
+
+        Returns
+        -------
+        array or frame like X, or a list of `n_draws` of them
+            Known cells are unchanged.
+        """
+        X = self._checked(X)
+        self._joint("impute")
+        check_count("n_draws", n_draws, optional=True)
+        seed = self._seed if random_state is None else draw_seed(random_state)
+        rng, size, table = np.random.default_rng(seed), int(n_draws or _MEAN_DRAWS), self._table
+        occurrence = self._occurrences(X) if n_draws else None
+        n_hidden, parts, missing = len(self.dag_) - X.shape[1], [], []
+        for chunk in self._chunks(X, repeats=self._cost(max(size // 4, 1))):
+            gaps = np.isnan(chunk.numbers)
+            rows = gaps.any(axis=1)
+            x = pad(chunk.values[rows], (0, n_hidden), value=np.nan)
+            noise = KeyedNoise.of_rows(x, seed)
+            noise = noise if occurrence is None else noise.fork(occurrence[chunk.rows][rows])
+            draws = to_numpy(complete(self._joint("impute", x.dtype), x, size, noise))
+            filled = np.repeat(chunk.numbers[None].astype(np.float64), n_draws or 1, axis=0)
+            for j in np.flatnonzero(gaps.any(axis=0)).tolist():
+                values = draws[gaps[rows, j], :, j]
+                numbers = table.decode_column(j, values.ravel(), rng, snap=True, usual=True)
+                numbers = numbers.reshape(values.shape)
+                filled[:, gaps[:, j], j] = numbers.T if n_draws else table.typical(j, numbers)
+            parts.append(filled)
+            missing.append(gaps)
+        gaps = np.concatenate(missing)
+        tables = [overwrite(X, table.layout, each, gaps) for each in np.concatenate(parts, axis=1)]
+        return tables if n_draws else tables[0]
