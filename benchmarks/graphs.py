@@ -18,7 +18,7 @@ def _sparse(n_nodes: int) -> list[tuple[int, int]]:
 SHAPES: dict[str, Callable[[int], list[tuple[int, int]]]] = {
     "sparse": _sparse,
     "chain": lambda n_nodes: [(i, i + 1) for i in range(n_nodes - 1)],
-    "hub": lambda n_nodes: [(i, n_nodes - 1) for i in range(min(n_nodes - 1, 200))],
+    "hub": lambda n_nodes: [(i, n_nodes - 1) for i in range(n_nodes - 1)],
     "full": lambda n_nodes: [(a, b) for b in range(n_nodes) for a in range(b)],
 }
 

@@ -18,7 +18,7 @@ from sklearn.impute import KNNImputer
 from sklearn.mixture import GaussianMixture
 from sklearn.utils import _safe_indexing
 
-from benchmarks.graphs import SHAPES, draw, make_graph
+from benchmarks.graphs import draw, make_graph
 from benchmarks.harness import Metrics, Skip, Study, Timer, Trial, best_time, main, require
 from sklearn_grf import (
     BNInverter,
@@ -31,6 +31,7 @@ from sklearn_grf import (
 # A call is timed on ten times the rows only if it took less than this many seconds.
 _MAX_SECONDS = 0.5
 _N_TRAIN, _N_TEST = 1000, 10_000
+_MASKED = ("grf", "affine", "monotonic", "continuous")
 
 # One epoch gives a model whose calls cost what a finished one's do.
 _BRIEF = {"max_epochs": 1, "validation_fraction": 0, "verbose": 0}
@@ -92,8 +93,6 @@ def _frame(dag: nx.DiGraph, X: Any) -> Subject:
 def _masked(flow: str, dag: nx.DiGraph, X: Any) -> Subject:
     if flow == "continuous":
         require("torchdiffeq")
-    if len(dag) > 100:
-        raise Skip("the masked flows are for small graphs")
     train, test = _split(X)
     model = GraphicalFlowDensity(dag, flow=flow, random_state=0, **_BRIEF)
     return Subject(model.fit(train), test)
@@ -190,10 +189,7 @@ _INVERTER_CALLS: dict[str, Call] = {
 MODELS: dict[str, tuple[Callable[[nx.DiGraph, Any], Subject], dict[str, Call]]] = {
     "nodewise": (_nodewise, _NODEWISE_CALLS),
     "frame": (_frame, _NODEWISE_CALLS),
-    **{
-        flow: (partial(_masked, flow), _FLOW_CALLS)
-        for flow in ("grf", "affine", "monotonic", "continuous")
-    },
+    **{flow: (partial(_masked, flow), _FLOW_CALLS) for flow in _MASKED},
     "funnel": (_funnel, _FLOW_CALLS | {"pca": _on_rows("score_samples", "pca")}),
     "vae": (
         partial(_with_latents, SIReNVAE),
@@ -223,20 +219,28 @@ def _time(name: str, call: Call, case: tuple[Subject, int], trial: Trial) -> Met
             function = call(subject, size)
             with warnings.catch_warnings(action="ignore"):
                 timer = best_time(function, 1)
-                repeats = 0 if trial.quick else min(int(0.3 / timer.cpu), 10)
+                repeats = 0 if trial.quick else min(int(0.2 / timer.cpu), 10)
                 subject.timers[name, size] = best_time(function, repeats) if repeats else timer
         if size < n_rows and subject.timers[name, size].cpu > _MAX_SECONDS:
             raise Skip(f"{size} rows took {subject.timers[name, size].cpu:.1f} s")
     return subject.timers[name, n_rows].metrics("time", 1e3)
 
 
-_GRAPHS = [(shape, n) for shape in SHAPES for n in (10, 100, 1000) if (shape, n) != ("full", 1000)]
+_NODES = {"sparse": (10, 100, 1000), "chain": (100, 1000), "hub": (201,), "full": (10, 100)}
+
+
+def _graphs(model: str) -> list[tuple[str, int]]:
+    """Leave out shapes that make no difference, and large graphs for the dense masked flows."""
+    shapes = ["sparse"] if model in ("frame", "funnel") else list(_NODES)
+    limit = 201 if model in _MASKED else 1000
+    return [(shape, n) for shape in shapes for n in _NODES[shape] if n <= limit]
+
 
 STUDIES = [
     Study(
         cases={
             f"{model}-{shape}-{n_nodes}-{n_rows}": partial(_case, model, shape, n_nodes, n_rows)
-            for shape, n_nodes in _GRAPHS
+            for shape, n_nodes in _graphs(model)
             for n_rows in (1, 100, 10_000, 1_000_000)
             if n_nodes * n_rows <= 10**7
         },

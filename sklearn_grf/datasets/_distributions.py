@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+from sklearn_grf.nn._normal import LOG_SQRT_2PI
 
 
 class Distribution(Protocol):

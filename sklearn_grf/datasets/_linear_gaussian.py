@@ -14,8 +14,8 @@ from sklearn.utils import Bunch, check_random_state, check_scalar
 from sklearn.utils.random import sample_without_replacement
 from torch import Tensor
 
-from sklearn_grf.datasets._distributions import LOG_SQRT_2PI
 from sklearn_grf.datasets._network import Seed, draw_dataset
+from sklearn_grf.nn._normal import LOG_SQRT_2PI
 
 Parameters = Mapping[Any, Mapping[str, Any]]
 

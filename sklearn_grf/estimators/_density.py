@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 
 from sklearn_grf.estimators._base import Chunk, draw_seed, to_numpy
-from sklearn_grf.estimators._imputation import ImputationMixin
+from sklearn_grf.estimators._network import NetworkEstimator
 from sklearn_grf.estimators._parameters import check_choice, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import Structure, bind
@@ -29,7 +29,7 @@ from sklearn_grf.training import Settings
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, ImputationMixin):
+class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstimator):
     """The exact density of a table, as a normalizing flow that follows a Bayesian network.
 
     Columns may be continuous, rounded, counts, categories or mixed with point masses, in any
@@ -239,16 +239,11 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, ImputationMix
         self._fit_numbers(layout, layout.read(X))
 
     def _build(self) -> NodewiseDensity | DequantizedDensity:
-        structure, axes = Structure.from_dag(self.dag_, list(self.dag_)), self._table.axes()
+        structure = Structure.from_dag(self.dag_, list(self.dag_))
         common = structure, self._architecture, Generator().manual_seed(self._seed)
         if self._flow == "nodewise":
-            return NodewiseDensity(NodewiseFlow(*common, axes))
-        for label, axis in zip(self.dag_, axes, strict=True):
-            if axis.n_levels:
-                raise ValueError(
-                    f'flow="{self._flow}" cannot model the categorical column {label!r}. Use '
-                    'flow="nodewise", or code the categories as numbers if they have an order.'
-                )
+            return NodewiseDensity(NodewiseFlow(*common, self._table.axes()))
+        axes = self._ordered_axes(f'flow="{self._flow}"', 'flow="nodewise"')
         return DequantizedDensity(FLOWS[self._flow](*common), Axes(axes))
 
     def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:

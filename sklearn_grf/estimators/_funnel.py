@@ -155,13 +155,8 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
         self._fit_numbers(layout, layout.read(X))
 
     def _build(self) -> FunnelDensity:
-        structure, axes = Structure.from_dag(self.dag_, list(self.dag_)), self._table.axes()
-        for label, axis in zip(self.dag_, axes, strict=True):
-            if axis.n_levels:
-                raise ValueError(
-                    f"FunnelFlow cannot model the categorical column {label!r}. Code it as "
-                    "numbers, or use SIReNVAE."
-                )
+        structure = Structure.from_dag(self.dag_, list(self.dag_))
+        axes = self._ordered_axes("FunnelFlow", "SIReNVAE")
         generator = Generator().manual_seed(self._seed)
         funnel = Funnel(structure, self._architecture, generator, self.n_components_)
         return FunnelDensity(funnel, Axes(axes))

@@ -27,6 +27,7 @@ from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.nodes._axes import Axis
 from sklearn_grf.nn.queries._conditioning import condition
 from sklearn_grf.table import Layout, Table, column_labels, row_index
 
@@ -54,7 +55,8 @@ class GenerativeEstimator(GraphicalEstimator):
 
         The first call is `fit`. If a later chunk brings a new category, has drifted, or dwarfs
         all before it, the model is fitted anew to that chunk and to its own draws, which stand
-        in for the earlier ones. No rows are kept.
+        in for the earlier ones. Such draws also make up a chunk of under 300 rows, which so
+        teaches little. No rows are kept.
 
         Parameters
         ----------
@@ -78,8 +80,7 @@ class GenerativeEstimator(GraphicalEstimator):
         ----------
         $X
         $y
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row in the mean.
+        $sample_weight
 
         Returns
         -------
@@ -152,6 +153,17 @@ class GenerativeEstimator(GraphicalEstimator):
             return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
 
         return self._evaluate(self._checked(X), total)
+
+    def _ordered_axes(self, model: str, instead: str) -> list[Axis]:
+        """Return the columns' axes, for a model that takes no categories."""
+        axes = self._table.axes()
+        for label, axis in zip(self.dag_, axes, strict=True):
+            if axis.n_levels:
+                raise ValueError(
+                    f"{model} cannot model the categorical column {label!r}. Use {instead}, or "
+                    "code the categories as numbers if they have an order."
+                )
+        return axes
 
     def _occurrences(self, X: Any) -> Tensor:
         """Count the earlier rows that equal each one, so that they can get draws of their own."""

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 
 from sklearn_grf.estimators._base import Chunk, draw_seed, to_numpy, weighted_mean
-from sklearn_grf.estimators._latent import PosteriorMixin
+from sklearn_grf.estimators._latent import LatentEstimator
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.nn._density import NodewiseDensity
@@ -36,7 +36,7 @@ _ELBO_DRAWS = 32
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class BNInverter(PosteriorMixin):
+class BNInverter(LatentEstimator):
     """The posterior of a known network's hidden nodes, learnt once for all observations.
 
     The posterior is a flow on the faithful inverse of the graph. The network is given by its
@@ -175,8 +175,7 @@ class BNInverter(PosteriorMixin):
         $X
         y : array-like or frame of shape (n_samples, n_latent), default=None
             The latents, as in `fit`.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row in the mean.
+        $sample_weight
 
         Returns
         -------

@@ -22,8 +22,8 @@ from sklearn_grf.table import Table, check_type
 _MEAN_DRAWS = 64
 
 
-class PosteriorMixin(TransformerMixin, GraphicalEstimator):
-    """Gives an estimator whose `module_` has a `posterior` the methods that read it."""
+class LatentEstimator(TransformerMixin, GraphicalEstimator):
+    """The base of the estimators whose `module_` has a `posterior`."""
 
     latent: Any
     latent_names_: list

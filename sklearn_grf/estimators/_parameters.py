@@ -94,6 +94,10 @@ X : array-like or frame of shape (n_samples, n_features)
 y : None
     Ignored.
 """,
+    "sample_weight": """
+sample_weight : array-like of shape (n_samples,), default=None
+    The weight of each row in the mean.
+""",
     "random_state": """
 random_state : int or RandomState, default=None
     Seeds the draws.
@@ -125,6 +129,12 @@ def check_count(name: str, value: Any, least: int = 1, optional: bool = False) -
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def check_flag(name: str, value: Any) -> None:
+    """Refuse anything but True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+
+
 def check_between(name: str, value: Any, low: float, high: float, also: tuple = ()) -> None:
     """Refuse anything but a number strictly between the ends, or one of `also`."""
     if not isinstance(value, Real | None) or not (
@@ -145,8 +155,7 @@ def check_shared(estimator: Any) -> None:
     check_between("learning_rate", estimator.learning_rate, 0, math.inf, also=(None,))
     check_between("validation_fraction", estimator.validation_fraction, 0, 1, also=(None, 0))
     for name in ("warm_start", "compile"):
-        if not isinstance(getattr(estimator, name), bool | np.bool_):
-            raise ValueError(f"{name} must be True or False, not {getattr(estimator, name)!r}.")
+        check_flag(name, getattr(estimator, name))
     if not isinstance(estimator.verbose, bool):
         check_count("verbose", estimator.verbose, least=0)
     if not isinstance(estimator.random_state, np.random.RandomState):

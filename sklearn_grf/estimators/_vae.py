@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.estimators._base import Chunk, to_numpy
-from sklearn_grf.estimators._imputation import ImputationMixin
-from sklearn_grf.estimators._latent import PosteriorMixin
+from sklearn_grf.estimators._latent import LatentEstimator
+from sklearn_grf.estimators._network import NetworkEstimator
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import collapsible_latents, confounded_children
@@ -39,7 +39,7 @@ _FEW_ROWS = 2000
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class SIReNVAE(PosteriorMixin, ImputationMixin):
+class SIReNVAE(LatentEstimator, NetworkEstimator):
     """A Bayesian network with hidden nodes, learnt from the graph and the observed columns.
 
     A learnt latent is identified at best up to a monotone map, and one with a single child not
@@ -254,10 +254,6 @@ class SIReNVAE(PosteriorMixin, ImputationMixin):
         noise = FreshNoise(seed, x.device)
         filled = filled_in_chunks(self.module_.model.flow, self._padded(x[partial]), noise)
         return x.index_put((partial,), filled[:, : x.shape[1]])
-
-    def _padded(self, x: Tensor) -> Tensor:
-        """Add the latents to rows, as missing cells."""
-        return nn.functional.pad(x, (0, len(self.latent_names_)), value=torch.nan)
 
     def _draw_latents(
         self, module: Any, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False

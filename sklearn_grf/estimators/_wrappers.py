@@ -18,7 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_grf.estimators._density import GraphicalFlowDensity
-from sklearn_grf.estimators._parameters import check_between, documented
+from sklearn_grf.estimators._parameters import check_between, check_flag, documented
 from sklearn_grf.table import as_table, like, take_rows
 
 
@@ -68,8 +68,9 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
     estimator : GraphicalFlowDensity, default=None
         The model to fit, with its graph. None is fully connected.
     sample_posterior : bool, default=False
-        Whether to fill with a joint draw, rather than with means and likeliest categories. For
-        several draws from one fit, call ``estimator_.impute(X, n_draws=...)``.
+        Whether to fill with a joint draw, rather than with means and likeliest categories. Rows
+        that are alike get independent draws. For several tables from one fit, call
+        ``estimator_.impute(X, n_draws=...)``.
     random_state : int or RandomState, default=None
         If given, it replaces the estimator's.
 
@@ -111,10 +112,7 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
         -------
         self
         """
-        if not isinstance(self.sample_posterior, bool | np.bool_):
-            raise ValueError(
-                f"sample_posterior must be True or False, not {self.sample_posterior!r}."
-            )
+        check_flag("sample_posterior", self.sample_posterior)
         self.estimator_ = self._new_estimator().fit(X)
         return self
 

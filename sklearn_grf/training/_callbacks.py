@@ -64,7 +64,7 @@ class AverageWeights(Callback):
     """
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
-        self.weights_ = [p.data for p in net.objective.parameters()]
+        self.weights_ = [p.detach() for p in net.objective.parameters()]
         self.average_ = [w.clone() for w in self.weights_]
         self.live_: list[Tensor] | None = None
         self.n_steps_ = 0

@@ -298,6 +298,18 @@ def test_evaluation_follows_new_weights(flow, name, structure):
     assert_close(other.inverse(x, context), flow.inverse(x, context))
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_inverse_follows_a_step_and_a_new_start(flow, structure, fused):
+    x, context = draw(structure, 50)
+    optimiser = torch.optim.Adam(flow.parameters(), 0.1, fused=fused)
+    for change in optimiser.step, lambda: flow.initialize(2 * x, context):
+        flow.inverse(x, context)
+        if change == optimiser.step:
+            flow.log_prob(x, context).sum().backward()
+        change()
+        assert_close(flow.inverse(flow(x, context)[0], context), x)
+
+
 @torch.no_grad()
 def test_the_mean_of_a_node_is_that_of_its_quantiles():
     flow, (x, _) = build("nodewise", STRUCTURES["plain"]), draw(STRUCTURES["plain"], 1)

@@ -5,7 +5,7 @@ from torch import Tensor
 from sklearn_grf.nn._activations import tanh
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._masked import Network
-from sklearn_grf.nn.flows._stacked import StackedFlow
+from sklearn_grf.nn.flows._stacked import Block, StackedFlow
 
 #: Far from the data a network's output can grow without limit, and its exponential would overflow.
 MAX_LOG_SCALE = 3.0
@@ -29,9 +29,9 @@ class AffineFlow(StackedFlow):
         log_scale = tanh(log_scale, MAX_LOG_SCALE)
         return (x + shift) * log_scale.exp(), log_scale
 
-    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
+    def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
         x = y.clone()
-        for nodes, network in self._generations(block):
+        for nodes, network in block.generations:
             shift, log_scale = network.given(context)(x).chunk(2)
             x[nodes] = y[nodes] / tanh(log_scale, MAX_LOG_SCALE).exp() - shift
         return x

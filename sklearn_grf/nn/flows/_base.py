@@ -104,13 +104,20 @@ class Flow(nn.Module, ABC):
     def _once(self, key: Hashable, prepare: Callable[[], Prepared]) -> Prepared:
         """Return ``prepare()``, some work on the weights.
 
-        In evaluation without gradients it is kept, until the mode, dtype, device or state is set.
+        In evaluation without gradients it is kept, until the weights may have changed.
         """
+        prepared = self._prepared
         if self.training or torch.is_grad_enabled():
+            prepared.pop("kept", None)  # a fused optimiser's step would go uncounted
             return prepare()
-        if key not in self._prepared:
-            self._prepared[key] = prepare()
-        return self._prepared[key]
+        if "tensors" not in prepared:
+            tensors = [*self.parameters(), *self.buffers()]
+            prepared["tensors"] = [tensor for tensor in tensors if not tensor.is_inference()]
+        version = sum(tensor._version for tensor in prepared["tensors"])
+        kept = prepared.setdefault("kept", {})
+        if key not in kept or kept[key][0] != version:
+            kept[key] = version, prepare()
+        return kept[key][1]
 
     def _refresh(self) -> None:
         """Take note that the weights have changed."""

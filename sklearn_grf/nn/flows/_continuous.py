@@ -10,7 +10,7 @@ from sklearn_grf.graph import Structure
 from sklearn_grf.nn._solvers import solve_monotone
 from sklearn_grf.nn.flows._base import Architecture, Recipe
 from sklearn_grf.nn.flows._masked import Network
-from sklearn_grf.nn.flows._stacked import StackedFlow
+from sklearn_grf.nn.flows._stacked import Block, StackedFlow
 
 _NEWTON_STEPS = 12
 
@@ -52,9 +52,9 @@ class ContinuousFlow(StackedFlow):
         y, slope = _integrate(network, x)
         return y, slope.log()
 
-    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
+    def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
         # Running time backwards undoes the steps only roughly, which makes it a good first guess.
-        network = self._network(block).given(context)
+        network = block.network.given(context)
         guess, _ = _integrate(network, y, direction=-1)
 
         # From there Newton's step for all nodes at once nearly always converges.
@@ -66,7 +66,7 @@ class ContinuousFlow(StackedFlow):
             if converged.all():
                 return x
         rows = ~converged
-        network = self._network(block).given(None if context is None else context[:, rows])
+        network = block.network.given(None if context is None else context[:, rows])
         x[:, rows] = self._solve_in_order(network, y[:, rows], guess[:, rows])
         return x
 

@@ -9,7 +9,7 @@ from sklearn_grf.nn._solvers import solve_monotone
 from sklearn_grf.nn.flows._affine import MAX_LOG_SCALE
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._masked import Network
-from sklearn_grf.nn.flows._stacked import StackedFlow
+from sklearn_grf.nn.flows._stacked import Block, StackedFlow
 
 _N_UNITS = 4
 
@@ -34,9 +34,9 @@ class MonotonicFlow(StackedFlow):
         y, slope = _integral(x, *self._weights(network(x)))
         return y, slope.log()
 
-    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
+    def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
         x = y.clone()
-        for nodes, network in self._generations(block):
+        for nodes, network in block.generations:
             shift, scale, *units = self._weights(network.given(context)(x))
             target = y[nodes]
             start = target / scale - shift

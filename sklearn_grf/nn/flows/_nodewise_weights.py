@@ -24,6 +24,8 @@ MAX_WEIGHTS = 30_000_000
 # The most nodes in one part of a plan, so that a tile of them still has many rows. With few rows
 # each part's fixed cost matters more.
 _PART_NODES, _FEW_ROWS = 32, 32
+# A part holds a copy of its nodes' weights, of at most about this many.
+_PART_WEIGHTS = 2**22
 
 
 class NodewiseWeights(Flow):
@@ -66,13 +68,15 @@ class NodewiseWeights(Flow):
         """Return the weights of `nodes`, or of all, in parts; on request with parents first."""
         is_live = self.training or torch.is_grad_enabled()
         if (is_live or self._active is not None) and not by_generation and nodes is None:
-            return [
-                stack.select(index, self.axes, curved, network=True)
-                for stack, curved, index in zip(
-                    self._stacks(), self._curved, self._active or repeat(None), strict=False
-                )
-                if index is None or len(index)
-            ]
+            groups = zip(self._stacks(), self._curved, self._active or repeat(None), strict=False)
+            return self._once(
+                "stacks",
+                lambda: [
+                    stack.select(index, self.axes, curved, network=True)
+                    for stack, curved, index in groups
+                    if index is None or len(index)
+                ],
+            )
         everything = range(self.structure.n_nodes)
         size = len(everything) if n_rows <= _FEW_ROWS or is_live else _PART_NODES
         # The choice of nodes is kept in training too, or each step would copy it to the device.
@@ -134,7 +138,7 @@ class NodewiseWeights(Flow):
 
     def leave_out(self, nodes: Tensor | None) -> None:
         """Give a score of 0, at no cost, to the nodes where `nodes` is true; None for none."""
-        self._active = None
+        self._active, self._prepared = None, {}
         if nodes is not None and nodes.any():
             kept = [(~nodes[stack.nodes]).nonzero()[:, 0] for stack in self._stacks()]
             pairs = zip(kept, self._stacks(), strict=True)
@@ -147,8 +151,7 @@ class NodewiseWeights(Flow):
         for own, other in zip(self._stacks(), source._stacks(), strict=True):
             index = chosen[own.nodes].nonzero()[:, 0]
             for target, weight in zip(own.parameters(), other.parameters(), strict=True):
-                target.data[index] = weight.data[index]
-        self._prepared = {}
+                target.detach()[index] = weight.detach()[index]
 
     def _selections(
         self, nodes: NDArray, size: int
@@ -156,7 +159,8 @@ class NodewiseWeights(Flow):
         kinds = 2 * self._stack_of[nodes] + (self._needs[nodes] >= 2)
         for kind in np.unique(kinds):
             stack, places = self._stacks()[kind // 2], np.flatnonzero(kinds == kind)
-            for some in np.split(places, range(size, len(places), size)):
+            step = max(1, min(size, _PART_WEIGHTS // stack.weights_per_node))
+            for some in np.split(places, range(step, len(places), step)):
                 index = torch.as_tensor(self._place_of[nodes[some]], device=stack.nodes.device)
                 curve = bool((self._needs[nodes[some]] % 2).any())
                 yield some, partial(stack.select, index, self.axes, curve, network=bool(kind % 2))

@@ -7,7 +7,7 @@ from sklearn_grf.graph import Structure
 from sklearn_grf.nn._solvers import FixedPointSolver, InversionError, Solution
 from sklearn_grf.nn.flows._base import Architecture, Recipe
 from sklearn_grf.nn.flows._masked import PACE, Network
-from sklearn_grf.nn.flows._stacked import StackedFlow
+from sklearn_grf.nn.flows._stacked import Block, StackedFlow
 
 
 class ResidualFlow(StackedFlow):
@@ -62,8 +62,8 @@ class ResidualFlow(StackedFlow):
         """
         solutions = []
 
-        def invert_block(block: int, y: Tensor, context: Tensor | None) -> Tensor:
-            network = self._network(block).given(context)
+        def invert_block(block: Block, y: Tensor, context: Tensor | None) -> Tensor:
+            network = block.network.given(context)
             solutions.append(_solve_block(solver or self.solver, network, y))
             return solutions[-1].x.T
 
@@ -92,8 +92,8 @@ class ResidualFlow(StackedFlow):
         step, diagonal = network.with_diagonal(x)
         return x + step, diagonal.log1p()
 
-    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
-        x, _, converged = _solve_block(self.solver, self._network(block).given(context), y)
+    def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
+        x, _, converged = _solve_block(self.solver, block.network.given(context), y)
         if not converged.all():
             raise InversionError(
                 f"{int((~converged).sum())} of {len(x)} rows did not converge under {self.solver}. "

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise, repeat
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -29,6 +29,13 @@ _ACTIVATION_COPIES = 4
 
 # An inverse takes many more and smaller steps, each with a fixed cost.
 _TILE_ROWS, _INVERSE_TILE_ROWS = 512, 2048
+
+
+class Block(NamedTuple):
+    """A block's network, and if it reads only parents, each generation's nodes and part of it."""
+
+    network: Network
+    generations: list[tuple[Tensor, Network]]
 
 
 class StackedFlow(Flow):
@@ -110,23 +117,17 @@ class StackedFlow(Flow):
         """Return one block's image of `x`, and the log of its Jacobian's diagonal."""
 
     @abstractmethod
-    def _invert_block(self, block: int, y: Tensor, context: Tensor | None) -> Tensor:
-        """Return the values that the block of this number maps to `y`."""
+    def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
+        """Return the values that one block maps to `y`."""
 
-    def _network(self, block: int) -> Network:
-        """Return one block's network."""
-        return self._once("networks", self._networks)[block]
-
-    def _generations(self, block: int) -> list[tuple[Tensor, Network]]:
-        """Return the nodes of each generation, with the part of a block's network for them."""
-
-        def prune() -> list[tuple[Tensor, Network]]:
-            network, n_nodes = self._network(block), self.structure.n_nodes
-            outputs = torch.arange(self.n_outputs * n_nodes, device=self.linear.order.device)
-            own = (outputs.view(-1, n_nodes)[:, nodes] for nodes in self.structure.generations)
-            return [(each[0], network.pruned(each.flatten())) for each in own]
-
-        return self._once(("generations", block), prune)
+    def _blocks(self) -> list[Block]:
+        outputs = torch.arange(self.n_outputs * self.structure.n_nodes).view(self.n_outputs, -1)
+        generations = self.structure.generations if self.parents_only else ()
+        own = [outputs[:, nodes].to(self.linear.order.device) for nodes in generations]
+        return [
+            Block(network, [(each[0], network.pruned(each.flatten())) for each in own])
+            for network in self._networks()
+        ]
 
     def _networks(self) -> list[Network]:
         """Return each block's network, with any constraint on the weights applied."""
@@ -139,15 +140,15 @@ class StackedFlow(Flow):
         self,
         y: Tensor,
         context: Tensor | None,
-        invert_block: Callable[[int, Tensor, Tensor | None], Tensor],
+        invert_block: Callable[[Block, Tensor, Tensor | None], Tensor],
         tile_rows: int,
     ) -> Tensor:
         self._check_context(context)
         check_finite(y)
         *layers, first = self._once("inverses", self.linear.inverses)
-        tiles = []
+        blocks, tiles = self._once("blocks", self._blocks)[::-1], []
         for values, given in self._tiles(y, context, tile_rows):
-            for block, layer in zip(reversed(range(self.n_blocks)), layers, strict=True):
+            for block, layer in zip(blocks, layers, strict=True):
                 values = invert_block(block, layer(values, given), given)
             tiles.append(first(values, given).T)
         return torch.cat(tiles)

@@ -127,6 +127,7 @@ class Stack(nn.Module):
                 fan_in = n_out
             self.output = nn.Parameter(torch.zeros(size, len(first), blueprint.widths[-1]))
             self.skip = nn.Parameter(torch.zeros(size, len(first), n_features))
+        self.weights_per_node = sum(weight[0].numel() for weight in self.parameters())
 
     def select(self, index: Tensor | None, axes: Axes, curve: bool, network: bool) -> Mechanisms:
         """Gather the weights of the nodes at `index`, or of all, with or without each part."""

@@ -17,13 +17,14 @@ from torch import Tensor
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.nodes._mechanisms import Mechanisms
 from sklearn_grf.nn.queries._puzzles import Puzzles
 from sklearn_grf.nn.queries._tempering import temper
 
 # Puzzles are solved in batches of about this many terms times particles.
 _BATCH = 2**19
-# Other gaps are drawn in parts of about this many cells times draws.
-_TILE = 2**14
+# Other gaps are drawn for this many nodes at once, in tiles of about this many cells times draws.
+_PART_NODES, _TILE = 32, 2**14
 
 
 class Conditioned(NamedTuple):
@@ -121,17 +122,30 @@ def _draw_ancestrally(
     flow: NodewiseFlow, draws: Tensor, free: NDArray, noise: Noise, do: Interventions
 ) -> None:
     """Draw the `free` cells from their parents, in place, at no cost for the other cells."""
-    size = max(1, _TILE // max(draws.shape[1], 16))
+    counts, n_draws = free.sum(axis=0), draws.shape[1]
     for generation in map(np.array, flow.structure.generations):
-        rows, places = np.nonzero(free[:, generation])
-        for cells, part in flow.mechanisms(generation[places], size):
-            row = torch.as_tensor(rows[cells], device=draws.device)
-            own, shape = noise[row].fork(part.nodes), (len(row), draws.shape[1])
-            given = part(draws[row[:, None], :, part.sources])
-            drawn = given.draw(own.uniform(*shape, like=draws), own.normal(*shape, like=draws))
-            draws[row, :, part.nodes] = part.settle(drawn)
+        nodes = generation[counts[generation] > 0]
+        nodes = nodes[counts[nodes].argsort(kind="stable")]
+        for places, part in flow.mechanisms(nodes, _PART_NODES):
+            # Each node's free rows come first. Others fill up to the longest, and are not kept.
+            own = torch.as_tensor(free[:, nodes[places]].T, device=draws.device)
+            is_free, order = own.byte().sort(dim=1, descending=True, stable=True)
+            longest, step = counts[nodes[places[-1]]], max(1, _TILE // (len(own) * n_draws))
+            for first in range(0, longest, step):
+                tile = slice(first, min(first + step, longest))
+                _draw_cells(part, draws, order[:, tile], is_free[:, tile] > 0, noise)
         for node in do.keys() & set(generation.tolist()):
             draws[..., node] = do[node](draws[..., node].flatten()).view(draws.shape[:2])
+
+
+def _draw_cells(part: Mechanisms, draws: Tensor, rows: Tensor, kept: Tensor, noise: Noise) -> None:
+    """Draw each node of `part` in its own `rows`, of shape (n_nodes, n_cells)."""
+    nodes, shape = part.nodes[:, None].expand_as(rows), (rows.numel(), draws.shape[1])
+    own = noise[rows.flatten()].fork(nodes.flatten())
+    uniform, gaussian = own.uniform(*shape, like=draws), own.normal(*shape, like=draws)
+    given = part(draws[rows[:, None], :, part.sources[..., None]].flatten(2))
+    drawn = part.settle(given.draw(uniform.view(len(rows), -1), gaussian.view(len(rows), -1)))
+    draws[rows[kept], :, nodes[kept]] = drawn.view(*rows.shape, -1)[kept]
 
 
 def informed_gaps(structure: Structure, gaps: NDArray) -> NDArray:

@@ -1,8 +1,9 @@
-"""Filling the gaps of a table, for the estimators whose nodes each have a distribution."""
+"""What the estimators whose nodes each have a distribution share: filling gaps."""
 
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 from torch.nn.functional import pad
 
 from sklearn_grf.estimators._base import draw_seed, to_numpy
@@ -16,8 +17,8 @@ from sklearn_grf.table import overwrite
 _MEAN_DRAWS = 128
 
 
-class ImputationMixin(GenerativeEstimator):
-    """Gives an estimator that has a `_joint` the method `impute`."""
+class NetworkEstimator(GenerativeEstimator):
+    """The base of the estimators that can have a `_joint`."""
 
     @documented
     def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
@@ -44,11 +45,11 @@ class ImputationMixin(GenerativeEstimator):
         seed = self._seed if random_state is None else draw_seed(random_state)
         rng, size, table = np.random.default_rng(seed), int(n_draws or _MEAN_DRAWS), self._table
         occurrence = self._occurrences(X) if n_draws else None
-        n_hidden, parts, missing = len(self.dag_) - X.shape[1], [], []
+        parts, missing = [], []
         for chunk in self._chunks(X, repeats=self._cost(max(size // 4, 1))):
             gaps = np.isnan(chunk.numbers)
             rows = gaps.any(axis=1)
-            x = pad(chunk.values[rows], (0, n_hidden), value=np.nan)
+            x = self._padded(chunk.values[rows])
             noise = KeyedNoise.of_rows(x, seed)
             noise = noise if occurrence is None else noise.fork(occurrence[chunk.rows][rows])
             draws = to_numpy(complete(self._joint("impute", x.dtype), x, size, noise))
@@ -63,3 +64,7 @@ class ImputationMixin(GenerativeEstimator):
         gaps = np.concatenate(missing)
         tables = [overwrite(X, table.layout, each, gaps) for each in np.concatenate(parts, axis=1)]
         return tables if n_draws else tables[0]
+
+    def _padded(self, x: Tensor) -> Tensor:
+        """Add any latents to rows, as missing cells."""
+        return pad(x, (0, len(self.dag_) - x.shape[1]), value=np.nan)
