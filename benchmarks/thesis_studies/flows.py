@@ -20,9 +20,9 @@ from sklearn_grf.graph import Structure
 # How many blocks carry every observation to every latent that it informs (Table 5.1).
 _LEAST_DEPTH = {"circuit": 3, "tree": 2, "ecoli": 4}
 
-# What the run can afford for inference. Only the circuit's posterior is slow to learn.
-_EPOCHS = {"circuit": 80, "tree": 25, "ecoli": 25}
-# Likewise for a density, where the other flows have their default of 400.
+# The epochs that the run can afford. Of the posteriors, only the circuit's is slow to learn.
+_INFERENCE_EPOCHS = {"circuit": 60, "tree": 25, "ecoli": 25}
+_DENSITY_EPOCHS = {"circuit": 300, "tree": 300, "ecoli": 300, "protein": 150, "air": 150}
 _CONTINUOUS_EPOCHS = 80
 
 
@@ -39,7 +39,9 @@ def density(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) -> M
     dag = case.problem.dag
     sizes = _size(case, flow, Structure.from_dag(dag, list(dag)))
     model = GraphicalFlowDensity(dag, flow=flow, column_types="continuous", **sizes)
-    model.set_params(max_epochs=_CONTINUOUS_EPOCHS if flow == "continuous" else None)
+    model.set_params(
+        max_epochs=_CONTINUOUS_EPOCHS if flow == "continuous" else _DENSITY_EPOCHS[case.name]
+    )
     metrics = fit_and_score(model.set_params(**parameters), case.problem, trial) | sizes
     return (
         metrics if parameters else metrics | inversion.measure_inversion(model, case.problem.test)
@@ -55,7 +57,7 @@ def inference(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) ->
     structure = Structure.from_dag(inverse, network.latent, network.observed)
     sizes = _size(case, flow, structure, _LEAST_DEPTH[case.name])
     model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow, **sizes, **parameters)
-    model.set_params(max_epochs=_EPOCHS[case.name], batch_size=100)
+    model.set_params(max_epochs=_INFERENCE_EPOCHS[case.name], batch_size=100)
     return fit_and_score(model, case.problem, trial) | sizes
 
 

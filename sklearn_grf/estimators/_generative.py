@@ -29,6 +29,7 @@ from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axis
 from sklearn_grf.nn.queries._conditioning import condition
+from sklearn_grf.nn.queries._rejection import draw_by_rejection
 from sklearn_grf.table import Layout, Table, column_labels, row_index
 
 # Evidence is answered in independent runs of this many particles.
@@ -220,6 +221,10 @@ class GenerativeEstimator(GraphicalEstimator):
         row = torch.from_numpy(query.evidence_row()).to(self._device())
 
         def draw(n_rows: int) -> Tensor:
+            if not query.far_evidence():
+                draws = draw_by_rejection(flow, row, n_rows, _N_PARTICLES, noise, query.do)
+                if draws is not None:
+                    return draws
             for n_moves in _N_MOVES:
                 answer = condition(
                     flow, row, _N_PARTICLES, noise, n_draws=n_rows, n_moves=n_moves, do=query.do

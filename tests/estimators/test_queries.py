@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_grf import GraphicalFlowDensity, GraphicalOutlierDetector, SIReNVAE
 from sklearn_grf.datasets import make_arithmetic_circuit, make_linear_gaussian
+from sklearn_grf.estimators import _generative
 
 DAG = [
     ("weight", "dose"),
@@ -35,6 +36,12 @@ def fit(X, dag, **parameters):
     return GraphicalFlowDensity(dag, random_state=0, **parameters).fit(X)
 
 
+@pytest.fixture(params=["rejection first", "tempering"])
+def either_method(request, monkeypatch):
+    if request.param == "tempering":
+        monkeypatch.setattr(_generative, "draw_by_rejection", lambda *args: None)
+
+
 @pytest.fixture(scope="module")
 def model():
     return fit(clinic(4000), DAG)
@@ -48,6 +55,7 @@ def pair():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("b", [2, 5.5])
+@pytest.mark.usefixtures("either_method")
 def test_evidence_informs_a_parent(pair, b):
     drawn = pair.sample(6000, random_state=0, evidence={"b": b})
     assert (drawn.b == b).all()
@@ -84,6 +92,7 @@ def test_evidence_on_a_thin_curved_posterior_agrees_with_rejection():
         assert stats.ks_2samp(drawn[name], kept[name]).statistic < 0.09
 
 
+@pytest.mark.usefixtures("either_method")
 def test_evidence_on_discrete_nodes_agrees_with_rejection(model):
     drawn = model.sample(8000, random_state=0, evidence={"cured": 0})
     kept = model.sample(60_000, random_state=0).query("cured == 0")
@@ -107,6 +116,7 @@ def test_do_takes_functions_and_categories(model):
     assert set(done.site) == {"south"}
 
 
+@pytest.mark.usefixtures("either_method")
 def test_do_combines_with_evidence():
     X = np.random.default_rng(0).normal(size=(10_000, 3)).cumsum(1)
     model = fit(X, [(0, 1), (1, 2)], max_epochs=0)

@@ -1,0 +1,37 @@
+"""Draws given evidence that is not rare, by rejection: independent, and far cheaper than SMC."""
+
+import torch
+from torch import Tensor
+
+from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+
+# Tempering costs at least as much as this many rounds.
+_MAX_ROUNDS = 20
+# Where fewer draws of a round would be kept, it may have missed the likeliest ones.
+_MIN_KEPT = 100
+
+
+@torch.no_grad()
+def draw_by_rejection(
+    flow: NodewiseFlow, row: Tensor, n_draws: int, size: int, noise: Noise, do: Interventions
+) -> Tensor | None:
+    """Return draws of the NaN cells of one row, or None if too few would be kept.
+
+    Each round draws `size` rows from their parents, and keeps each with its likelihood over the
+    round's greatest.
+    """
+    seen = tuple((~row[0].isnan()).nonzero()[:, 0].tolist())
+    known, kept, n_kept = row.expand(size, -1), [], 0
+    while n_kept < n_draws:
+        sources = noise.uniform(*known.shape, like=row), noise.normal(*known.shape, like=row)
+        likelihood = flow.log_prob_of(seen, flow.draw(*sources, do=do, known=known)).sum(1)
+        chances = (likelihood - likelihood.max()).exp()
+        if not chances.sum() >= max(_MIN_KEPT, n_draws / _MAX_ROUNDS):
+            return None
+        chosen = noise.uniform(size, like=row) < chances
+        kept.append(torch.stack([source[chosen] for source in sources]))
+        n_kept += kept[-1].shape[1]
+    # The kept noise is run once more, so that an intervention last sees these very rows.
+    uniform, gaussian = torch.cat(kept, 1)[:, :n_draws]
+    return flow.draw(uniform, gaussian, do=do, known=row.expand(n_draws, -1))
