@@ -28,8 +28,8 @@ from sklearn_grf import (
     SIReNVAE,
 )
 
-# A call is timed on ten times the rows only if it took less than this many seconds.
-_MAX_SECONDS = 0.5
+# A call is left out if fewer rows suggest that it would take longer than this.
+_MAX_SECONDS = 6
 _N_TRAIN, _N_TEST = 1000, 10_000
 _MASKED = ("grf", "affine", "monotonic", "continuous")
 
@@ -128,8 +128,7 @@ def _multiply(subject: Subject, n_rows: int) -> Callable[[], object]:
 
 def _epoch(subject: Subject, n_rows: int) -> Callable[[], object]:
     """Train a copy of the model for one more epoch."""
-    if n_rows < 100:
-        raise Skip("too few rows to train on")
+    n_rows = max(n_rows, 2)
     y = None if subject.hidden is None else subject.rows(n_rows, subject.hidden)
     model = object.__new__(type(subject.model))
     vars(model).update(vars(subject.model), warm_start=True)
@@ -214,15 +213,20 @@ def _case(model: str, shape: str, n_nodes: int, n_rows: int, trial: Trial) -> tu
 def _time(name: str, call: Call, case: tuple[Subject, int], trial: Trial) -> Metrics:
     """Work up to the case's rows by factors of ten, and give up where that gets slow."""
     subject, n_rows = case
-    for size in [10**power for power in range(2, 7) if 10**power < n_rows] + [n_rows]:
+    if (name, n_rows) == ("epoch", 1):
+        raise Skip()
+    seconds: list[float] = []
+    for size in [10**power for power in range(7) if 10**power <= n_rows]:
         if (name, size) not in subject.timers:
+            if len(seconds) > 1 and seconds[-1] + 10 * (seconds[-1] - seconds[-2]) > _MAX_SECONDS:
+                raise Skip(f"{size // 10} rows took {seconds[-1]:.1f} s")
             function = call(subject, size)
             with warnings.catch_warnings(action="ignore"):
                 timer = best_time(function, 1)
-                repeats = 0 if trial.quick else min(int(0.2 / timer.cpu), 10)
+                # The first call also prepares the weights.
+                repeats = max(min(int(0.2 / timer.cpu), 10), size == 1) * (not trial.quick)
                 subject.timers[name, size] = best_time(function, repeats) if repeats else timer
-        if size < n_rows and subject.timers[name, size].cpu > _MAX_SECONDS:
-            raise Skip(f"{size} rows took {subject.timers[name, size].cpu:.1f} s")
+        seconds.append(subject.timers[name, size].cpu)
     return subject.timers[name, n_rows].metrics("time", 1e3)
 
 
