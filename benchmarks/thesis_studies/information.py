@@ -40,7 +40,7 @@ def compare(vae: SIReNVAE, network: Bunch, trial: Trial) -> Metrics:
     drawn = with_latents(vae.sample(len(true), random_state=trial.seed))
     is_self = np.eye(len(latent), true.shape[1], dtype=bool)
     panels = {
-        "True (rows) and inferred latents": estimate(true, inferred[latent]),
+        "True (rows)\nand inferred": estimate(true, inferred[latent]),
         "Within the true network": estimate(true, true).mask(is_self),
         "Within the learnt network": estimate(drawn, drawn).mask(is_self),
     }

@@ -65,10 +65,12 @@ class NodewiseFlow(NodewiseWeights):
         context: Tensor | None = None,
         do: Interventions | None = None,
         known: Tensor | None = None,
+        nodes: tuple[int, ...] | None = None,
     ) -> Tensor:
         """Draw rows ancestrally, from two kinds of noise of shape (n_rows, n_nodes).
 
         Only the gaps of `known` are drawn. Its values inform their descendants and no others.
+        `nodes` limits the work to some nodes, which must include their own parents.
         """
 
         def step(part: Mechanisms, given: Conditional, *columns: Tensor) -> Tensor:
@@ -76,7 +78,7 @@ class NodewiseFlow(NodewiseWeights):
             return drawn if known is None else drawn.where(columns[2].isnan(), columns[2])
 
         tables = [uniform, gaussian] if known is None else [uniform, gaussian, known]
-        return self.descend(step, tables, context, do)
+        return self.descend(step, tables, context, do, nodes)
 
     def sample(self, n_rows: int, noise: Noise, do: Interventions | None = None) -> Tensor:
         """Draw rows of a flow without a context."""
@@ -108,10 +110,11 @@ class NodewiseFlow(NodewiseWeights):
         tables: Sequence[Tensor],
         context: Tensor | None = None,
         do: Interventions | None = None,
+        nodes: tuple[int, ...] | None = None,
     ) -> Tensor:
         """Set each node to ``step(mechanisms, conditional, *its columns)``, parents first."""
         inputs = self.stack_inputs(torch.zeros_like(tables[0]), context)
-        for part in self.plan(inputs.shape[1], by_generation=True):
+        for part in self.plan(inputs.shape[1], by_generation=True, nodes=nodes):
             own = [table.T.index_select(0, part.nodes) for table in tables]
             tiles = [
                 step(part, part.read(inputs[:, rows]), *(table[:, rows] for table in own))

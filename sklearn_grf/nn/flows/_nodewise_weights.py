@@ -26,6 +26,8 @@ MAX_WEIGHTS = 30_000_000
 _PART_NODES, _FEW_ROWS = 32, 32
 # A part holds a copy of its nodes' weights, of at most about this many.
 _PART_WEIGHTS = 2**22
+# Each choice of evidence has a plan of its own, and only so many are kept.
+_MAX_PLANS = 12
 
 
 class NodewiseWeights(Flow):
@@ -80,12 +82,14 @@ class NodewiseWeights(Flow):
         everything = range(self.structure.n_nodes)
         size = len(everything) if n_rows <= _FEW_ROWS or is_live else _PART_NODES
         # The choice of nodes is kept in training too, or each step would copy it to the device.
-        if (key := (size, by_generation, nodes)) not in self._prepared:
-            groups = self.structure.generations if by_generation else [nodes or everything]
-            self._prepared[key] = [
-                select for own in groups for _, select in self._selections(np.array(own), size)
-            ]
-        selections = self._prepared[key]
+        if (selections := self._prepared.get(key := (size, by_generation, nodes))) is None:
+            if len(self._prepared) > _MAX_PLANS:
+                self._prepared = {}
+            wanted = set(nodes or everything)
+            groups = self.structure.generations if by_generation else [everything]
+            chosen = (np.array([node for node in own if node in wanted], int) for own in groups)
+            selections = [select for own in chosen for _, select in self._selections(own, size)]
+            self._prepared[key] = selections
         return self._once(("weights", key), lambda: [select() for select in selections])
 
     def mechanisms(self, nodes: NDArray, size: int) -> Iterator[tuple[NDArray, Mechanisms]]:

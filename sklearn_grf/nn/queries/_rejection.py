@@ -5,11 +5,12 @@ from torch import Tensor
 
 from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.queries._conditioning import informed_gaps
 
 # Tempering costs at least as much as this many rounds.
 _MAX_ROUNDS = 20
-# Where fewer draws of a round would be kept, it may have missed the likeliest ones.
-_MIN_KEPT = 100
+# A round whose weights are worth fewer draws than this may have missed the likeliest ones.
+_MIN_EFFECTIVE = 100
 
 
 @torch.no_grad()
@@ -18,16 +19,20 @@ def draw_by_rejection(
 ) -> Tensor | None:
     """Return draws of the NaN cells of one row, or None if too few would be kept.
 
-    Each round draws `size` rows from their parents, and keeps each with its likelihood over the
+    Each round draws the evidence's ancestors `size` times, and keeps each with its likelihood over the
     round's greatest.
     """
-    seen = tuple((~row[0].isnan()).nonzero()[:, 0].tolist())
+    gaps = row.isnan().cpu().numpy()
+    seen = tuple((~gaps[0]).nonzero()[0].tolist())
+    needed = tuple((~gaps | informed_gaps(flow.structure, gaps))[0].nonzero()[0].tolist())
     known, kept, n_kept = row.expand(size, -1), [], 0
     while n_kept < n_draws:
         sources = noise.uniform(*known.shape, like=row), noise.normal(*known.shape, like=row)
-        likelihood = flow.log_prob_of(seen, flow.draw(*sources, do=do, known=known)).sum(1)
+        drawn = flow.draw(*sources, do=do, known=known, nodes=needed)
+        likelihood = flow.log_prob_of(seen, drawn).sum(1)
         chances = (likelihood - likelihood.max()).exp()
-        if not chances.sum() >= max(_MIN_KEPT, n_draws / _MAX_ROUNDS):
+        expected, effective = chances.sum(), chances.sum() ** 2 / chances.square().sum()
+        if not (effective >= _MIN_EFFECTIVE and _MAX_ROUNDS * expected >= n_draws):
             return None
         chosen = noise.uniform(size, like=row) < chances
         kept.append(torch.stack([source[chosen] for source in sources]))
