@@ -19,8 +19,8 @@ def draw_by_rejection(
 ) -> Tensor | None:
     """Return draws of the NaN cells of one row, or None if too few would be kept.
 
-    Each round draws the evidence's ancestors `size` times, and keeps each with its likelihood over the
-    round's greatest.
+    Each round draws the evidence's ancestors `size` times, and keeps each with its likelihood
+    over the round's greatest.
     """
     gaps = row.isnan().cpu().numpy()
     seen = tuple((~gaps[0]).nonzero()[0].tolist())
