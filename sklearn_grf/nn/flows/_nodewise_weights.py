@@ -70,12 +70,12 @@ class NodewiseWeights(Flow):
         """Return the weights of `nodes`, or of all, in parts; on request with parents first."""
         is_live = self.training or torch.is_grad_enabled()
         if (is_live or self._active is not None) and not by_generation and nodes is None:
-            groups = zip(self._stacks(), self._curved, self._active or repeat(None), strict=False)
+            stacks = zip(self._stacks(), self._curved, self._active or repeat(None), strict=False)
             return self._once(
                 "stacks",
                 lambda: [
                     stack.select(index, self.axes, curved, network=True)
-                    for stack, curved, index in groups
+                    for stack, curved, index in stacks
                     if index is None or len(index)
                 ],
             )
