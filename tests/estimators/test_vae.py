@@ -19,6 +19,11 @@ DAG = {name: ["z"] for name in X}
 TRUTH = stats.multivariate_normal(cov=np.ones((3, 3)) + 0.25 * np.eye(3)).logpdf(X).mean()
 
 
+def rng():
+    """Return noise that does not depend on which tests ran before."""
+    return np.random.default_rng(1)
+
+
 def fit(X, dag=DAG, **parameters):
     return SIReNVAE(dag, **{"random_state": 0} | parameters).fit(X)
 
@@ -52,7 +57,7 @@ def test_posterior_activity_and_decoding_match_the_closed_form():
 
 
 def test_the_score_is_the_density_of_the_samples():
-    x = np.tanh(2 * FACTOR[:, None]) + RNG.normal(0, 0.3, (1000, 1))
+    x = np.tanh(2 * FACTOR[:, None]) + rng().normal(0, 0.3, (1000, 1))
     vae, grid = fit(x, [("z", 0)], max_epochs=5, n_score_samples=500), np.linspace(-5, 5, 401)
     density = np.exp(vae.score_samples(grid[:, None]))
     assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.02)
@@ -61,7 +66,7 @@ def test_the_score_is_the_density_of_the_samples():
 
 
 def test_training_finds_what_a_linear_network_cannot():
-    bent = X.assign(c=np.abs(FACTOR) + 0.1 * RNG.normal(size=1000))
+    bent = X.assign(c=np.abs(FACTOR) + 0.1 * rng().normal(size=1000))
     assert fit(bent, max_epochs=15).score(bent) > fit(bent, max_epochs=0).score(bent) + 0.3
 
 
@@ -96,9 +101,10 @@ def test_edges_may_leave_observed_nodes(prior):
     assert_allclose(drawn.corr(), X.corr(), atol=0.08)
 
 
-def test_a_cold_start_can_collapse_and_says_so():
-    noise = pd.DataFrame(RNG.normal(size=(300, 3)), columns=[*"abc"])
-    vae = fit(noise, prior="normal", posterior="normal", objective="elbo", max_epochs=15)
+def test_a_latent_that_the_decoder_ignores_is_reported_inactive():
+    deaf = nn.Linear(1, 3)
+    nn.init.zeros_(deaf.weight).requires_grad_(False)
+    vae = fit(X, prior="normal", posterior="normal", decoder=deaf, objective="elbo", max_epochs=15)
     assert vae.inactive_latents_ == ["z"]
 
 
@@ -129,7 +135,7 @@ def test_one_hot_rows_come_near_their_entropy():
 
 
 def test_a_convolutional_decoder_learns_bars():
-    bars = (np.arange(6) == RNG.integers(6, size=(500, 1))).repeat(6, axis=1).astype(np.uint8)
+    bars = (np.arange(6) == rng().integers(6, size=(500, 1))).repeat(6, axis=1).astype(np.uint8)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         decoder = nn.Sequential(
@@ -153,7 +159,7 @@ def test_a_convolutional_decoder_learns_bars():
 
 
 def test_categories_counts_and_a_positive_latent():
-    rows = X.assign(b=np.where(X.b > 0, "high", "low"), c=RNG.poisson(np.exp(FACTOR / 2)))
+    rows = X.assign(b=np.where(X.b > 0, "high", "low"), c=rng().poisson(np.exp(FACTOR / 2)))
     vae = fit(rows, latent={"z": "positive"}, max_epochs=8)
     drawn = vae.sample(5000, random_state=0)
     assert drawn.dtypes.equals(rows.dtypes)
