@@ -202,8 +202,10 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstima
         ndarray of str
         """
         names = super().get_feature_names_out(input_features)
-        if input_features is None and self.columns is not None:
-            return np.array(list(map(str, self._table.layout.labels)), dtype=object)
+        labels = self._table.layout.labels
+        is_named = self.columns is not None or all(isinstance(label, str) for label in labels)
+        if input_features is None and is_named:
+            return np.array(list(map(str, labels)), dtype=object)
         return names
 
     def _tail_probabilities(self, X: Any) -> tuple[Any, NDArray, NDArray]:
