@@ -27,8 +27,8 @@ MAX_ACTIVATION_BYTES = 256 * 10**6
 _MATRIX_COPIES = 8
 _ACTIVATION_COPIES = 4
 
-# Each step on a tile has a fixed cost, which an inverse or a narrow network feels the most.
-_TILE_ROWS, _LONG_TILE_ROWS, _NARROW = 512, 2048, 128
+# An inverse takes many more and smaller steps, each with a fixed cost.
+_TILE_ROWS, _INVERSE_TILE_ROWS = 512, 2048
 
 
 class Block(NamedTuple):
@@ -96,8 +96,7 @@ class StackedFlow(Flow):
             block = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=False)
 
         images, log_slopes = [], []
-        n_rows = _LONG_TILE_ROWS if max(self.hidden_units) <= _NARROW else _TILE_ROWS
-        for values, given in self._tiles(x, context, n_rows):
+        for values, given in self._tiles(x, context, _TILE_ROWS):
             values, log_slope = first(values, given), log_scale
             for network, layer in zip(networks, layers, strict=True):
                 values, term = block(network, values, given)
@@ -108,7 +107,7 @@ class StackedFlow(Flow):
 
     def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the values whose image is `y`, or raise an `InversionError`."""
-        x = self._invert(y, context, self._invert_block, _LONG_TILE_ROWS)
+        x = self._invert(y, context, self._invert_block, _INVERSE_TILE_ROWS)
         if not x.isfinite().all():
             raise InversionError(f"The inverse of some rows is beyond the range of {y.dtype}.")
         return x
