@@ -11,7 +11,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 
-from sklearn_grf.estimators._base import Chunk, draw_seed, to_numpy
+from sklearn_grf.estimators._base import Chunk, to_numpy
 from sklearn_grf.estimators._network import NetworkEstimator
 from sklearn_grf.estimators._parameters import check_choice, documented
 from sklearn_grf.estimators._query import Query
@@ -167,7 +167,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstima
             stays missing, unless it is the one intervened on.
         """
         X, flow = self._checked(X), self._joint("counterfactual", torch.float64)
-        seed = self._seed if random_state is None else draw_seed(random_state)
+        seed = self._seed_for(random_state)
         query = Query(self._table, None, do, np.random.default_rng(seed))
         parts, reached, types = [], [], list(self.column_types_.values())
         occurrence = self._occurrences(X)

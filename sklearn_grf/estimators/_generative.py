@@ -166,6 +166,10 @@ class GenerativeEstimator(GraphicalEstimator):
                 )
         return axes
 
+    def _seed_for(self, random_state: Any) -> int:
+        """Return the seed of a call that by default can be repeated."""
+        return self._seed if random_state is None else draw_seed(random_state)
+
     def _occurrences(self, X: Any) -> Tensor:
         """Count the earlier rows that equal each one, so that they can get draws of their own."""
         keys = torch.cat([KeyedNoise.of_rows(chunk.values, 0).keys for chunk in self._chunks(X)])

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sklearn_grf.estimators._base import draw_seed, to_numpy
+from sklearn_grf.estimators._base import to_numpy
 from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.nn._noise import KeyedNoise
@@ -42,7 +42,7 @@ class NetworkEstimator(GenerativeEstimator):
         X = self._checked(X)
         self._joint("impute")
         check_count("n_draws", n_draws, optional=True)
-        seed = self._seed if random_state is None else draw_seed(random_state)
+        seed = self._seed_for(random_state)
         rng, size, table = np.random.default_rng(seed), int(n_draws or _MEAN_DRAWS), self._table
         occurrence = self._occurrences(X) if n_draws else None
         parts, missing = [], []
