@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from benchmarks.harness import Metrics, Study, Trial, best_time, main, require
 from benchmarks.problems import load_problem
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._solvers import FixedPointSolver
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, ResidualFlow
+from sklearn_grf.nn.solvers import FixedPointSolver
 
 BATCH_SIZE = 100
 ARCHITECTURES = {

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._normal import LOG_SQRT_2PI
+from sklearn_grf.nn.normal import LOG_SQRT_2PI
 
 
 class Distribution(Protocol):

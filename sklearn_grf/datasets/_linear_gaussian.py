@@ -15,7 +15,7 @@ from sklearn.utils.random import sample_without_replacement
 from torch import Tensor
 
 from sklearn_grf.datasets._network import Seed, draw_dataset
-from sklearn_grf.nn._normal import LOG_SQRT_2PI
+from sklearn_grf.nn.normal import LOG_SQRT_2PI
 
 Parameters = Mapping[Any, Mapping[str, Any]]
 

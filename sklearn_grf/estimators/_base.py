@@ -18,8 +18,8 @@ from torch import Tensor
 
 from sklearn_grf.estimators._parameters import check_shared, documented, find_device, layer_widths
 from sklearn_grf.graph import as_dag
-from sklearn_grf.nn._objective import Objective
 from sklearn_grf.nn.flows import Architecture
+from sklearn_grf.nn.objective import Objective
 from sklearn_grf.table import Layout, Table, as_table, column_labels, take_rows
 from sklearn_grf.training import Settings, train
 

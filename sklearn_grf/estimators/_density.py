@@ -17,9 +17,9 @@ from sklearn_grf.estimators._parameters import check_choice, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import Structure, bind
 from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
-from sklearn_grf.nn._noise import FreshNoise, KeyedNoise
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
 from sklearn_grf.nn.queries._conditioning import filled
 from sklearn_grf.nn.queries._counterfactual import counterfactual
 from sklearn_grf.nn.queries._gaps import Gaps

@@ -25,9 +25,9 @@ from sklearn_grf.estimators._base import (
 )
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.estimators._query import Query
-from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axis
+from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.queries._conditioning import condition
 from sklearn_grf.nn.queries._rejection import draw_by_rejection
 from sklearn_grf.table import Layout, Table, column_labels, row_index

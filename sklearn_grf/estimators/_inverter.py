@@ -16,7 +16,6 @@ from sklearn_grf.estimators._latent import LatentEstimator
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.nn._density import NodewiseDensity
-from sklearn_grf.nn._noise import FreshNoise, KeyedNoise
 from sklearn_grf.nn.flows import FLOWS
 from sklearn_grf.nn.latent._chains import run_chains
 from sklearn_grf.nn.latent._inference import Inference, KnownJoint, Support
@@ -25,6 +24,7 @@ from sklearn_grf.nn.latent._posteriors import (
     NodewisePosterior,
     NormalizingPosterior,
 )
+from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
 from sklearn_grf.table import Table, column_labels, layout_of
 from sklearn_grf.training import Settings
 

@@ -14,8 +14,8 @@ from torch import Generator, Tensor
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, draw_seed, to_numpy
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.graph import Structure, bind_latent, check_size, invert_dag
-from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.latent._posteriors import Posterior, make_posterior
+from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.table import Table, check_type
 
 # A posterior mean is that of this many draws, in mirrored pairs.

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from sklearn_grf.estimators._base import to_numpy
 from sklearn_grf.estimators._generative import GenerativeEstimator
 from sklearn_grf.estimators._parameters import check_count, documented
-from sklearn_grf.nn._noise import KeyedNoise
+from sklearn_grf.nn.noise import KeyedNoise
 from sklearn_grf.nn.queries._conditioning import complete
 from sklearn_grf.table import overwrite
 

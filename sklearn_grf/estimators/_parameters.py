@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
-from sklearn_grf.graph._validation import check_choice
-from sklearn_grf.nn._activations import ACTIVATIONS
+from sklearn_grf.graph import check_choice
+from sklearn_grf.nn.activations import ACTIVATIONS
 
 Documented = TypeVar("Documented")
 

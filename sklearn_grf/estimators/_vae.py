@@ -17,12 +17,12 @@ from sklearn_grf.estimators._parameters import check_choice, check_count, docume
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.graph import collapsible_latents, confounded_children
 from sklearn_grf.nn._density import N_PARTICLES, NodewiseDensity, thinned
-from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
 from sklearn_grf.nn.latent._models import N_COMPONENTS, JointModel, make_model
 from sklearn_grf.nn.latent._start import start_autoencoder
+from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.nn.queries._conditioning import condition
 from sklearn_grf.nn.queries._gaps import borrow, filled_in_chunks
 from sklearn_grf.table import Layout, Table, find_label, layout_of

@@ -7,10 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._noise import FreshNoise, KeyedNoise, Noise
-from sklearn_grf.nn._objective import Objective, Refinement, merit
 from sklearn_grf.nn.flows import Flow, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes
+from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
+from sklearn_grf.nn.objective import Objective, Refinement, merit
 from sklearn_grf.nn.queries._conditioning import condition, filled
 
 #: How many particles integrate over a row's missing cells.

@@ -6,10 +6,9 @@ from typing import cast
 import torch
 from torch import Generator, Tensor
 
-from sklearn_grf.graph import Structure
-from sklearn_grf.graph._masks import build_masks
-from sklearn_grf.nn._activations import ACTIVATIONS
+from sklearn_grf.graph import Structure, build_masks
 from sklearn_grf.nn._density import DequantizedDensity
+from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
 from sklearn_grf.nn.flows._masked import MaskedNetworks
 from sklearn_grf.nn.nodes._mixtures import Mixture

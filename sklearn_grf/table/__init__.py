@@ -1,5 +1,6 @@
 """Frames, names and column types, to standardised numbers and back."""
 
+from sklearn_grf.table._data import Data, check_weights
 from sklearn_grf.table._frames import (
     Layout,
     as_table,
@@ -12,10 +13,12 @@ from sklearn_grf.table._frames import (
 from sklearn_grf.table._table import Table, check_type, find_label, layout_of
 
 __all__ = [
+    "Data",
     "Layout",
     "Table",
     "as_table",
     "check_type",
+    "check_weights",
     "column_labels",
     "find_label",
     "layout_of",

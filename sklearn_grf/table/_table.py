@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import mode
 
-from sklearn_grf.graph._validation import find_nearest
+from sklearn_grf.graph import find_nearest
 from sklearn_grf.nn.nodes._axes import Axis
 from sklearn_grf.table._columns import LINE, Interval, Number, support_of
 from sklearn_grf.table._frames import Layout

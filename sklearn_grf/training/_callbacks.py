@@ -13,7 +13,7 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from sklearn_grf.nn._noise import FreshNoise
+from sklearn_grf.nn.noise import FreshNoise
 from sklearn_grf.training._batches import Batch
 from sklearn_grf.training._net import ObjectiveNet, StopTraining
 

@@ -6,7 +6,7 @@ import torch
 from skorch.history import History
 from torch import Generator, Tensor
 
-from sklearn_grf.nn._objective import Objective
+from sklearn_grf.nn.objective import Objective
 from sklearn_grf.training._batches import Batches, Rows
 from sklearn_grf.training._callbacks import (
     AverageWeights,

@@ -12,7 +12,7 @@ from skorch.dataset import get_len
 from skorch.history import History
 from torch import Tensor
 
-from sklearn_grf.nn._objective import Objective
+from sklearn_grf.nn.objective import Objective
 from sklearn_grf.training._batches import Batch, Rows
 
 

@@ -7,11 +7,11 @@ import torch
 from torch.testing import assert_close
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._noise import FreshNoise
 from sklearn_grf.nn.flows import Architecture
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._posteriors import make_posterior
 from sklearn_grf.nn.nodes._axes import Axis
+from sklearn_grf.nn.noise import FreshNoise
 
 STRUCTURE = Structure(((3,), (0, 4), (0, 1)), n_context=2)
 X = torch.tensor([[0.3, -1.0], [1.2, 0.4]], dtype=torch.float64)

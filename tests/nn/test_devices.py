@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
-from sklearn_grf.nn._noise import KeyedNoise
 from sklearn_grf.nn.flows import FLOWS, Architecture, NodewiseFlow
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
@@ -19,6 +18,7 @@ from sklearn_grf.nn.latent._inference import Inference, KnownJoint, Support
 from sklearn_grf.nn.latent._models import make_model
 from sklearn_grf.nn.latent._posteriors import make_posterior
 from sklearn_grf.nn.nodes._axes import Axes, Axis
+from sklearn_grf.nn.noise import KeyedNoise
 
 BORDERS = np.array([0.0, 1.0])
 TIED = Axis(0, BORDERS, BORDERS, np.array([np.nan, 0.5, np.nan]))

@@ -11,8 +11,8 @@ import torch
 from torch.testing import assert_close
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._solvers import InversionError
 from sklearn_grf.nn.flows import FLOWS, Architecture, _continuous, _stacked
+from sklearn_grf.nn.solvers import InversionError
 
 # Not in topological order, with a chain, a collider and an isolated node.
 STRUCTURES = {

@@ -3,10 +3,10 @@ import torch
 from torch.testing import assert_close
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._activations import ACTIVATIONS
-from sklearn_grf.nn._solvers import FixedPointSolver, InversionError
+from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows import Architecture, ResidualFlow
 from sklearn_grf.nn.flows._residual import spectral_bound
+from sklearn_grf.nn.solvers import FixedPointSolver, InversionError
 
 # A chain whose first node reads one column of context.
 CHAIN = Structure(((3,), (0,), (1,)), n_context=1)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sklearn_grf.nn._solvers import FixedPointSolver, InversionError, solve_monotone
+from sklearn_grf.nn.solvers import FixedPointSolver, InversionError, solve_monotone
 
 FUNCTIONS = {
     "roots up to 1e22": (lambda x: (x.asinh(), 1 / x.hypot(torch.ones_like(x))), 1e22),

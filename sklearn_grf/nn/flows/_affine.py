@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from sklearn_grf.nn._activations import tanh
+from sklearn_grf.nn.activations import tanh
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow

@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn import _normal as normal
+from sklearn_grf.nn import normal
 
 Prepared = TypeVar("Prepared")
 

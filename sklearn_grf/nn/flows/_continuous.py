@@ -7,10 +7,10 @@ import torch
 from torch import Generator, Tensor
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._solvers import solve_monotone
 from sklearn_grf.nn.flows._base import Architecture, Recipe
 from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
+from sklearn_grf.nn.solvers import solve_monotone
 
 _NEWTON_STEPS = 12
 

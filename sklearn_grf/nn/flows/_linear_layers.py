@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sklearn_grf.graph import Structure
-from sklearn_grf.graph._masks import parent_mask
+from sklearn_grf.graph import Structure, parent_mask
 from sklearn_grf.nn.flows._masked import MaskedWeight
 
 # A row is left out of the closed-form start where a standardised value is larger than this.

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 
-from sklearn_grf.graph._masks import Masks
-from sklearn_grf.nn._activations import ACTIVATIONS, Activation
+from sklearn_grf.graph import Masks
+from sklearn_grf.nn.activations import ACTIVATIONS, Activation
 
 # A flow starts near the identity, but not at it, so that gradients reach every layer.
 _OUTPUT_SCALE = 1e-2

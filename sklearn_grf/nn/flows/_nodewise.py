@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn import _normal as normal
-from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn import normal
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._nodewise_weights import NodewiseWeights
 from sklearn_grf.nn.nodes._conditionals import Conditional
 from sklearn_grf.nn.nodes._mechanisms import Mechanisms
+from sklearn_grf.nn.noise import Noise
 
 #: For some nodes, a map from the value that the node would take to the one that it is given.
 Interventions = Mapping[int, Callable[[Tensor], Tensor]]

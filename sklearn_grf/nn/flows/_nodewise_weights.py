@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._activations import ACTIVATIONS
+from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows._base import Architecture, Flow
 from sklearn_grf.nn.nodes._axes import Axes, Axis
 from sklearn_grf.nn.nodes._mechanisms import Mechanisms

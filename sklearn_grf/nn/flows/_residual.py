@@ -4,10 +4,10 @@ import torch
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._solvers import FixedPointSolver, InversionError, Solution
 from sklearn_grf.nn.flows._base import Architecture, Recipe
 from sklearn_grf.nn.flows._masked import PACE, Network
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
+from sklearn_grf.nn.solvers import FixedPointSolver, InversionError, Solution
 
 
 class ResidualFlow(StackedFlow):

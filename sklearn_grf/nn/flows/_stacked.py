@@ -10,13 +10,12 @@ import torch
 from torch import Generator, Tensor
 from torch.utils.checkpoint import checkpoint
 
-from sklearn_grf.graph import Structure
-from sklearn_grf.graph._masks import build_masks, context_distance
-from sklearn_grf.nn._activations import ACTIVATIONS
-from sklearn_grf.nn._solvers import InversionError, check_finite
+from sklearn_grf.graph import Structure, build_masks, context_distance
+from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows._base import Architecture, Flow
 from sklearn_grf.nn.flows._linear_layers import LinearLayers
 from sklearn_grf.nn.flows._masked import MaskedNetworks, Network
+from sklearn_grf.nn.solvers import InversionError, check_finite
 
 #: A flow is refused if its dense matrices would take more than this while it trains.
 MAX_MATRIX_BYTES = 2 * 10**9

@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sklearn_grf.nn._noise import FreshNoise, Noise
-from sklearn_grf.nn._objective import Refinement
 from sklearn_grf.nn.flows import Flow, Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._models import LatentModel
 from sklearn_grf.nn.latent._posteriors import Posterior
+from sklearn_grf.nn.noise import FreshNoise, Noise
+from sklearn_grf.nn.objective import Refinement
 
 
 class Autoencoder(Refinement):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.latent._posteriors import Draws, Posterior
+from sklearn_grf.nn.noise import Noise
 
 BOUNDS = ("elbo", "iwae", "dreg")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.noise import Noise
 
 _N_STEPS = 10
 

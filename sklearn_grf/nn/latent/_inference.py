@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from sklearn_grf.nn._noise import Noise
-from sklearn_grf.nn._objective import Refinement
 from sklearn_grf.nn.flows import Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._posteriors import Posterior
+from sklearn_grf.nn.noise import Noise
+from sklearn_grf.nn.objective import Refinement
 
 _SUPPORT = (
     "If a latent cannot take every real value, declare its support, as in "

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.noise import Noise
 
 
 def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> Tensor:

@@ -11,11 +11,11 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn import _normal as normal
-from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn import normal
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axes, Axis
 from sklearn_grf.nn.nodes._mixtures import Mixture, TiedMixture
+from sklearn_grf.nn.noise import Noise
 
 #: Latents already make a column's distribution a mixture, so each conditional needs few parts.
 N_COMPONENTS = 4

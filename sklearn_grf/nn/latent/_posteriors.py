@@ -9,12 +9,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn import _normal as normal
-from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn import normal
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
 from sklearn_grf.nn.nodes._axes import Axis
 from sklearn_grf.nn.nodes._mechanisms import Mechanisms, encode_features
 from sklearn_grf.nn.nodes._mixtures import Mixture
+from sklearn_grf.nn.noise import Noise
 
 
 class Draws(NamedTuple):

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.nn._density import thinned
-from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._linear_gaussian import draw_latents
 from sklearn_grf.nn.latent._models import JointModel
 from sklearn_grf.nn.latent._posteriors import NodewisePosterior
+from sklearn_grf.nn.noise import Noise
 
 _START_ROWS = 40_000
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.special import ndtri
 
-from sklearn_grf.nn import _normal as normal
+from sklearn_grf.nn import normal
 
 
 class Conditional(ABC):

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import hardtanh, logsigmoid
 from torch.special import log_ndtr, ndtri
 
-from sklearn_grf.nn import _normal as normal
-from sklearn_grf.nn._solvers import solve_monotone
+from sklearn_grf.nn import normal
 from sklearn_grf.nn.nodes._axes import Axes
 from sklearn_grf.nn.nodes._conditionals import Conditional, choose, pick
+from sklearn_grf.nn.solvers import solve_monotone
 
 #: The scale of the escape, in units of the residual's.
 ESCAPE_SCALE = 2.0

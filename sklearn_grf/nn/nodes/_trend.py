@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import logsigmoid, normalize, pad
 
-from sklearn_grf.nn import _normal as normal
+from sklearn_grf.nn import normal
 from sklearn_grf.nn.nodes._mixtures import log_escape
 
 #: The least residual scale, in standardised units: a hundred times float32's rounding.

@@ -15,9 +15,9 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
 from sklearn_grf.nn.nodes._mechanisms import Mechanisms
+from sklearn_grf.nn.noise import Noise
 from sklearn_grf.nn.queries._puzzles import Puzzles
 from sklearn_grf.nn.queries._tempering import temper
 

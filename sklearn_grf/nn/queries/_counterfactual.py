@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.noise import Noise
 
 
 @torch.no_grad()

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.nn._density import NodewiseDensity, thinned
-from sklearn_grf.nn._noise import FreshNoise, Noise
 from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.noise import FreshNoise, Noise
 from sklearn_grf.nn.queries._conditioning import filled, informed_gaps
 
 

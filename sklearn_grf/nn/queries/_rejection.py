@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._noise import Noise
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.noise import Noise
 from sklearn_grf.nn.queries._conditioning import informed_gaps
 
 # Tempering costs at least as much as this many rounds.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn._noise import Noise
+from sklearn_grf.nn.noise import Noise
 from sklearn_grf.nn.queries._puzzles import Puzzles
 
 _MAX_STAGES = 60

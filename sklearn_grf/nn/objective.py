@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from sklearn_grf.nn._noise import FreshNoise, Noise
 from sklearn_grf.nn.flows import Flow, NodewiseFlow, Recipe
+from sklearn_grf.nn.noise import FreshNoise, Noise
 
 
 class Objective(nn.Module):

@@ -1,0 +1,1 @@
+"""Fitting, as plain functions from data to modules."""

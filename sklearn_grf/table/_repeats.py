@@ -1,0 +1,92 @@
+"""Tell what repeated values mean: chance, copies of a row, or visits of one subject.
+
+Every test here reads ranks and ratios of distances, so that none depends on a column's units.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklearn_grf.table._ties import FEW_VALUES
+
+# A column's central values lie on a grid if they take at least this share of its points.
+_GRID_OCCUPANCY = 0.5
+# Chance gives a repeated row close neighbours, and copying does not. Real tables are near 0 or 1.
+_NEIGHBOURED_SHARE = 0.8
+# A row this many times as common as the median one is a point mass: no bootstrap goes so far.
+_POINT_MASS_RATIO = 20
+# With fewer groups than this, a repeated pair of values is likelier a design than a subject.
+_MIN_GROUPS = 16
+# Pairs among at most this many repeating columns are tried as the mark of a group.
+_MAX_MARKS = 8
+
+
+class Ranks(NamedTuple):
+    """Each value's rank in its column, and whether the column is continuous."""
+
+    rank: NDArray
+    is_continuous: bool
+
+    @classmethod
+    def of(cls, x: NDArray) -> "Ranks":
+        """Rank a column, with missing values last."""
+        values, rank = np.unique(x, return_inverse=True)
+        values = values[~np.isnan(values)]
+        if len(values) <= FEW_VALUES:
+            return cls(rank, False)
+        gaps = np.diff(values[len(values) // 4 : -len(values) // 4])
+        return cls(rank, bool(gaps.min() < _GRID_OCCUPANCY * gaps.mean()))
+
+
+def rank_rows(*columns: NDArray) -> NDArray:
+    """Return each row's place among the distinct rows, in lexicographic order."""
+    rank = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        own = np.unique(column, return_inverse=True)[1]
+        rank = np.unique(rank * len(own) + own, return_inverse=True)[1] if rank.any() else own
+        if rank.max() == len(rank) - 1:
+            break
+    return rank
+
+
+def repeats_are_chance(distinct: NDArray, count: NDArray) -> bool:
+    """Return whether distinct rows that were seen `count` times are independent observations.
+
+    Where rows coincide by chance, they nearly coincide even more often. So a repeated row should
+    have a neighbour that differs in one discrete column only. A copy of a row has none.
+    """
+    columns = [Ranks.of(x) for x in distinct.T]
+    if len(distinct) <= FEW_VALUES:
+        return not any(column.is_continuous for column in columns)
+    multipliers = np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64)
+    terms = [own.rank.astype(np.uint64) * m for own, m in zip(columns, multipliers, strict=True)]
+    key = sum(terms)
+    is_point_mass = count >= _POINT_MASS_RATIO * np.median(count)
+    has_neighbour = np.zeros(len(distinct), dtype=bool)
+    for column, term in zip(columns, terms, strict=True):
+        _, rest, size = np.unique(key - term, return_inverse=True, return_counts=True)
+        has_neighbour |= (size[rest] > 1) & (is_point_mass | (not column.is_continuous))
+    return bool(np.average(has_neighbour, weights=count - 1) >= _NEIGHBOURED_SHARE)
+
+
+def find_groups(distinct: NDArray) -> NDArray | None:
+    """Label the groups in which two continuous columns stay constant together, if there are any.
+
+    Such columns describe a subject, a site or a day that has several rows.
+    """
+    n_rows, marks = len(distinct), []
+    for x in distinct.T:
+        rank, is_continuous = Ranks.of(x)
+        sizes = np.bincount(rank)
+        repeating = (sizes > 1) & (sizes <= n_rows / 4)
+        if is_continuous and len(sizes) >= _MIN_GROUPS and repeating[rank].mean() > 0.5:
+            marks.append(rank)
+    marks = sorted(marks, key=np.max, reverse=True)[:_MAX_MARKS]
+    for first, second in combinations(marks, 2):
+        group = rank_rows(first, second)
+        # Columns that repeat apart from each other make nearly as many pairs as there are rows.
+        if group.max() < min(1.5 * first.max(), 0.75 * n_rows):
+            return group
+    return None
