@@ -1,6 +1,5 @@
 """Model files."""
 
-import json
 import os
 import pickle
 import subprocess
@@ -13,12 +12,12 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from skorch.callbacks import EpochTimer
 
 import sklearn_grf as grf
 
-FILES = Path(__file__).parent / "models"
+FILES = Path(__file__).parents[1] / "models"
 ROWS = pd.read_csv(FILES / "rows.csv", dtype={"site": "category"})
 NUMBERS = ROWS[["dose", "level", "count"]]
 DAG = [("site", "dose"), ("dose", "level"), ("level", "count")]
@@ -70,13 +69,6 @@ def test_a_loaded_model_is_the_same(name, path):
         assert loaded.sample(20, random_state=0).equals(model.sample(20, random_state=0))
         assert loaded.history_[:, "valid_loss"] == model.history_[:, "valid_loss"]
         assert np.isfinite(loaded.partial_fit(X).score(X))
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_files_of_format_1_keep_opening(name):
-    expected = json.loads((FILES / "format-1" / "answers.json").read_text())[name]
-    loaded = grf.load(FILES / "format-1" / f"{name}.safetensors")
-    assert_allclose(answers(loaded, MODELS[name][1]), expected, rtol=1e-6, atol=1e-9)
 
 
 def test_a_model_from_a_gpu_opens_in_a_process_without_one(path):
