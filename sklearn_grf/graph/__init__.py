@@ -1,6 +1,7 @@
 """Graphs: parsing, reading, inversion and masks. Imports no torch and no scikit-learn."""
 
 from sklearn_grf.graph._bind import bind, bind_latent
+from sklearn_grf.graph._equivalence import check_determined, equivalent_dags, undetermined_edges
 from sklearn_grf.graph._identify import collapsible_latents, confounded_children
 from sklearn_grf.graph._invert import invert_dag
 from sklearn_grf.graph._masks import Masks, build_masks, context_distance, parent_mask
@@ -27,14 +28,17 @@ __all__ = [
     "bind_latent",
     "build_masks",
     "check_choice",
+    "check_determined",
     "check_size",
     "collapsible_latents",
     "confounded_children",
     "context_distance",
+    "equivalent_dags",
     "find_nearest",
     "invert_dag",
     "list_names",
     "parent_mask",
     "random_dag",
     "read_dag",
+    "undetermined_edges",
 ]

@@ -60,7 +60,7 @@ def bind(dag: Any, columns: Sequence[Hashable] | None, n_columns: int) -> nx.DiG
 
     graph, unmatched = _match(as_dag(dag), labels)
     if not unmatched:
-        return in_order(labels, graph.edges)
+        return in_order(labels, graph.edges(data=True))
     named = [node for node in unmatched if isinstance(node, str)]
     if named and columns is None:
         raise ValueError(_NO_NAMES.format(nodes=list_names(named)))
@@ -136,7 +136,7 @@ def bind_latent(
         )
 
     names = hidden if latent is None or undeclared else list(declared)
-    graph = in_order([*labels, *names], graph.edges)
+    graph = in_order([*labels, *names], graph.edges(data=True))
     _check_observed_descendants(
         graph.to_undirected().to_directed() if known else graph, labels, names
     )

@@ -11,6 +11,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
+from sklearn_grf.graph._equivalence import undetermined_edges
 from sklearn_grf.graph._read import read_dag
 from sklearn_grf.graph._tables import from_array, from_frame
 from sklearn_grf.graph._validation import build_dag, check_size
@@ -30,7 +31,7 @@ def as_dag(dag: Any) -> nx.DiGraph:
     -------
     networkx.DiGraph
         The nodes are strings or integers. Those that the input marks as hidden have the
-        attribute ``latent=True``; other attributes are dropped.
+        attribute ``latent=True``. An edge keeps ``oriented=False``; other attributes are dropped.
 
     Raises
     ------
@@ -75,7 +76,9 @@ def _from_networkx(original: nx.Graph) -> nx.DiGraph:
     check_size(graph.size())
     latent = [node for node, marked in graph.nodes(data="latent") if marked]
     pgmpy_latent = getattr(graph, "latents", ())
-    return build_dag(graph, graph.edges(), [*latent, *pgmpy_latent])
+    dag = build_dag(graph, graph.edges(), [*latent, *pgmpy_latent])
+    dag.add_edges_from(undetermined_edges(graph), oriented=False)
+    return dag
 
 
 def _from_parents(parents_of: Mapping) -> nx.DiGraph:
