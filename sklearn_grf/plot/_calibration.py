@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from sklearn_grf.plot._axes import draw_matrix, inches_for, make_axes
-from sklearn_grf.plot._inputs import as_frame, fitted
+from sklearn_grf.plot._inputs import fitted
+from sklearn_grf.table import as_frame
 
 _N_BINS = 10
 _N_DRAWS = 10_000

@@ -16,9 +16,9 @@ from sklearn.base import BaseEstimator
 
 from sklearn_grf.graph import as_dag, invert_dag
 from sklearn_grf.plot._axes import AS_TYPED, FONT_SIZE, make_axes, points
-from sklearn_grf.plot._inputs import as_frame, fitted
+from sklearn_grf.plot._inputs import fitted
 from sklearn_grf.plot._layers import BOX_HEIGHT, Layers, lay_out
-from sklearn_grf.table import find_label
+from sklearn_grf.table import as_frame, find_label
 
 _OBSERVED: dict[str, Any] = {"facecolor": "#d5e5f3", "edgecolor": "0.3"}
 _HIDDEN: dict[str, Any] = {"facecolor": "white", "edgecolor": "0.3", "linestyle": "--"}

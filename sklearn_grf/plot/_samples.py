@@ -11,8 +11,7 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from sklearn_grf.plot._axes import AS_TYPED, make_axes, name_ticks
-from sklearn_grf.plot._inputs import as_frame
-from sklearn_grf.table import find_label
+from sklearn_grf.table import as_frame, find_label
 
 _COLOURS = ("C0", "C1")
 _N_BINS = 40

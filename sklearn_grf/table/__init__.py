@@ -4,6 +4,7 @@ from sklearn_grf.table._data import Data, check_weights
 from sklearn_grf.table._formulas import Formula, find_formula, find_formulas
 from sklearn_grf.table._frames import (
     Layout,
+    as_frame,
     as_table,
     column_labels,
     like,
@@ -18,6 +19,7 @@ __all__ = [
     "Formula",
     "Layout",
     "Table",
+    "as_frame",
     "as_table",
     "check_type",
     "check_weights",

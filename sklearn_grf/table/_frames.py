@@ -90,6 +90,17 @@ def as_table(X: Any, estimator: Any = None) -> Any:
     return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)
 
 
+def as_frame(X: Any) -> pd.DataFrame:
+    """Return any table as a pandas frame. An array's columns are labelled by position."""
+    X = as_table(X)
+    if isinstance(X, pd.DataFrame):
+        return X
+    if column_labels(X) is None:
+        return pd.DataFrame(X).infer_objects()
+    # Column by column, since a direct conversion would need pyarrow.
+    return pd.DataFrame({each.name: each.to_numpy() for each in nw.from_native(X).iter_columns()})
+
+
 @dataclass(frozen=True)
 class Layout:
     """The outer form of a table.
