@@ -154,9 +154,18 @@ def _labels(columns: Sequence[Hashable] | None, n_columns: int) -> list:
 
 
 def _match(graph: nx.DiGraph, labels: list) -> tuple[nx.DiGraph, list]:
-    """Rename positions after their columns, and list the nodes that have no column."""
+    """Rename positions after their columns, and list the nodes that have no column.
+
+    A number in a file may be a column's name, and a name that a tool made up may be a position.
+    """
     known = set(labels)
-    if not any(isinstance(label, int) for label in labels):
+    names = nx.get_node_attributes(graph, "column_name")
+    positions = nx.get_node_attributes(graph, "column_position")
+    if names and (known.issuperset(names.values()) or known.issubset(names.values())):
+        graph = nx.relabel_nodes(graph, {n: name for n, name in names.items() if name in known})
+    elif len(positions) == len(labels) and known.isdisjoint(positions):
+        graph = nx.relabel_nodes(graph, {node: labels[j] for node, j in positions.items()})
+    elif not any(isinstance(label, int) for label in labels):
         renamed = {i: label for i, label in enumerate(labels) if i in graph}
         for node in sorted(node for node in graph if isinstance(node, int)):
             if str(node) in known and renamed.get(node) != str(node):

@@ -1,6 +1,5 @@
 """Turn every accepted form of `dag` into one validated `networkx.DiGraph`."""
 
-import copy
 import os
 from collections.abc import Collection, Iterable, Mapping, Set
 from numbers import Integral
@@ -11,27 +10,31 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
-from sklearn_grf.graph._equivalence import undetermined_edges
+from sklearn_grf.graph._objects import from_object
 from sklearn_grf.graph._read import read_dag
-from sklearn_grf.graph._tables import from_array, from_frame
-from sklearn_grf.graph._validation import build_dag, check_size
+from sklearn_grf.graph._tables import NO_MATRIX, ROWS, from_array, from_frame
+from sklearn_grf.graph._validation import build_dag, check_choice, check_size
 
 
-def as_dag(dag: Any) -> nx.DiGraph:
+def as_dag(dag: Any, *, rows: str = "parents") -> nx.DiGraph:
     """Return a fresh, validated copy of a directed acyclic graph given in any accepted form.
 
     Parameters
     ----------
     dag : graph-like
-        A `networkx.DiGraph` (pgmpy's models are such), a list of ``(parent, child)`` pairs, a
-        dict from node to parents, a frame of edges, an adjacency matrix or frame whose rows are
-        the parents, or the path of a file that `read_dag` reads. It is never changed.
+        A `networkx.DiGraph` (pgmpy's models and its ``ADMG`` are such), a list of
+        ``(parent, child)`` pairs, a dict from node to parents, a frame of edges, an adjacency
+        matrix or frame, a graph or matrix of causal-learn, a fitted model of lingam, or the path
+        of a file that `read_dag` reads. It is never changed.
+    rows : {"parents", "children"}, default="parents"
+        What the rows of an adjacency matrix are. In lingam's and pcalg's they are the children.
 
     Returns
     -------
     networkx.DiGraph
         The nodes are strings or integers. Those that the input marks as hidden have the
-        attribute ``latent=True``. An edge keeps ``oriented=False``; other attributes are dropped.
+        attribute ``latent=True``, and so has the common parent ``U_a_b`` that stands for a
+        bidirected edge. An edge keeps ``oriented=False``; other attributes are dropped.
 
     Raises
     ------
@@ -45,14 +48,17 @@ def as_dag(dag: Any) -> nx.DiGraph:
     >>> list(as_dag({"level": ["dose", "weight"]}).edges)
     [('dose', 'level'), ('weight', 'level')]
     """
+    check_choice("rows", rows, ROWS)
     if isinstance(dag, str | os.PathLike):
-        return read_dag(dag)
-    if isinstance(dag, nx.Graph):
-        return _from_networkx(dag)
+        return read_dag(dag, rows=rows)
     if isinstance(dag, np.ndarray) or sparse.issparse(dag):
-        return from_array(dag)
+        return from_array(dag, rows).finish()
     if nw.dependencies.is_into_dataframe(dag):
-        return from_frame(nw.from_native(dag, eager_only=True))
+        return from_frame(nw.from_native(dag, eager_only=True), rows).finish()
+    if rows != "parents":
+        raise ValueError(NO_MATRIX)
+    if (graph := from_object(dag)) is not None:
+        return graph
     # A graph's `edges` view is both a mapping and a set, and holds edges.
     if isinstance(dag, Mapping) and not isinstance(dag, Set):
         return _from_parents(dag)
@@ -63,22 +69,6 @@ def as_dag(dag: Any) -> nx.DiGraph:
         f"parents, an adjacency matrix or a file's path, not {type(dag).__name__}."
         + (" It can be read only once: wrap it in list()." if isinstance(dag, Iterable) else "")
     )
-
-
-def _from_networkx(original: nx.Graph) -> nx.DiGraph:
-    if not original.is_directed():
-        raise ValueError(
-            "dag is an undirected graph. Pass a networkx.DiGraph whose edges run from parent "
-            "to child."
-        )
-    # A graph caches its views on itself, which would change the user's graph's joblib.hash.
-    graph = copy.copy(original)
-    check_size(graph.size())
-    latent = [node for node, marked in graph.nodes(data="latent") if marked]
-    pgmpy_latent = getattr(graph, "latents", ())
-    dag = build_dag(graph, graph.edges(), [*latent, *pgmpy_latent])
-    dag.add_edges_from(undetermined_edges(graph), oriented=False)
-    return dag
 
 
 def _from_parents(parents_of: Mapping) -> nx.DiGraph:

@@ -9,9 +9,6 @@ from sklearn_grf.graph import as_dag, read_dag
 
 EDGES = [("a", "b"), ("c", "b")]
 
-# pydot builds its grammar with names that pyparsing has deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pydot")
-
 
 @pytest.fixture
 def read(tmp_path):
@@ -165,7 +162,7 @@ def test_a_doubtful_first_row_needs_to_be_told(read):
         ("[a][b|a", r"found '\[b\|a'"),
         ("network n {}\nvariable a {}\nvariable b {}\nprobability (a) {}", "'b' needs both"),
         ("\n".join(nx.generate_gml(nx.Graph(EDGES))), "undirected.*a -- b"),
-        ("\n".join(nx.generate_graphml(nx.Graph(EDGES))), "undirected.*a -- b"),
+        ("\n".join(nx.generate_graphml(nx.Graph(EDGES))), "a -- b is undirected"),
         ("<graphml><graph>", "as graphml"),
     ],
 )

@@ -5,17 +5,21 @@ import io
 import re
 import unicodedata
 import warnings
-from itertools import dropwhile
+from functools import lru_cache
+from itertools import compress, count, dropwhile, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_grf.graph._read.draft import Draft
-from sklearn_grf.graph._tables import find_edge_columns, from_adjacency
+from sklearn_grf.graph._draft import ARROW, Draft, find_arrow
+from sklearn_grf.graph._tables import NO_MATRIX, find_edge_columns, from_adjacency
+from sklearn_grf.graph._validation import MAX_EDGES, check_size
 
 _WORDS = {"": 0.0, "false": 0.0, "true": 1.0}
-_ARROW = re.compile(r"[-<o]-[->o]|->|<-|--")
-_EDGE_KINDS = {"undirected": "--", "bidirected": "<->"}
+# The delimiter is the one that splits most of this many lines.
+_N_TRIAL_LINES = 1000
+# Besides its edges, a list may have a header, a title and comments.
+_MAX_LINES = MAX_EDGES + 1000
 
 
 class _Row(NamedTuple):
@@ -30,17 +34,21 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def parse_csv(text: str, header: bool | None = None) -> Draft:
-    """Parse an edge list or an adjacency matrix."""
+def parse_csv(text: str, header: bool | None, matrix_rows: str) -> Draft:
+    """Parse an edge list, or an adjacency matrix whose rows are the parents or the children."""
+    if (n_lines := text.count("\n") - text.count("\n\n")) > _MAX_LINES:
+        check_size(n_lines - 1, "The file")
     rows = _rows(text)
     # Titles, lines of one cell, may stand above a header.
     table = list(dropwhile(lambda row: row.n_filled < 2, rows))
     if not table:
         raise ValueError("No line has two cells. Write one edge a line, as parent,child.")
     ends = find_edge_columns(table[0].cells)
-    matrix = None if ends and len(table[0].cells) == 2 else _matrix(table)
+    matrix = None if ends and len(table[0].cells) == 2 else _matrix(table, matrix_rows)
     if matrix is not None:
         return matrix
+    if matrix_rows != "parents":
+        raise ValueError(NO_MATRIX)
     if ends and header is not False:
         names, body = table[0].cells, table[1:]
         # R's write.table numbers the rows, and gives those numbers no heading.
@@ -49,7 +57,7 @@ def parse_csv(text: str, header: bool | None = None) -> Draft:
         ):
             body = [_Row(row.line, row.cells[1:]) for row in body]
         return _edges(body, ends, names)
-    if len(table[0].cells) > 2 and not _ARROW.fullmatch(table[0].cells[1]):
+    if len(table[0].cells) > 2 and not ARROW.fullmatch(table[0].cells[1]):
         raise ValueError(
             f"{table[0]} has {len(table[0].cells)} cells, and {len(table) - 1} rows follow. An "
             "edge list with more than two columns needs a header with 'from' and 'to'; an "
@@ -64,25 +72,27 @@ def _rows(text: str) -> list[_Row]:
     """Split the text into cells, without blank rows, blank columns and comments."""
     text = re.sub(r"^# .*|\Asep=.$", "", text, flags=re.MULTILINE)
 
-    def split(delimiter: str) -> list[_Row]:
+    def split(delimiter: str, n_lines: int | None = None) -> list[_Row]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+            lines = islice(filter(any, reader), n_lines)
+            rows = [_Row(reader.line_num, list(map(str.strip, cells))) for cells in lines]
         except csv.Error as error:
             raise ValueError(f"Line {reader.line_num}: {error}. Check its quotes.") from error
-        return [row for row in rows if row.n_filled]
+        return [row for row in rows if any(row.cells)]
 
-    def n_split(rows: list[_Row]) -> int:
-        return sum(len(row.cells) > 1 for row in rows)
+    def n_split(delimiter: str) -> int:
+        return sum(len(row.cells) > 1 for row in split(delimiter, _N_TRIAL_LINES))
 
     # Names hold spaces and commas more often than tabs or semicolons, so those come last.
-    rows = max(map(split, "\t;|,"), key=n_split)
-    if not n_split(rows):
-        rows = split(" ")
-    used = sorted({i for row in rows for i, cell in enumerate(row.cells) if cell})
-    return [_Row(row.line, [row.cells[i] for i in used if i < len(row.cells)]) for row in rows]
+    delimiter = max("\t;|,", key=n_split)
+    rows = split(delimiter if n_split(delimiter) else " ")
+    filled = {i for row in rows for i in compress(count(), row.cells)}
+    used = [i in filled for i in range(max(filled, default=0) + 1)]
+    return [_Row(row.line, list(compress(row.cells, used))) for row in rows]
 
 
+@lru_cache(maxsize=64)  # A matrix repeats a few entries millions of times.
 def _number(cell: str) -> float | None:
     try:
         return _WORDS[cell.lower()] if cell.lower() in _WORDS else float(cell.replace(",", "."))
@@ -90,18 +100,21 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _matrix(table: list[_Row]) -> Draft | None:
+def _matrix(table: list[_Row], rows: str) -> Draft | None:
     """Read the table as an adjacency matrix, if it has the shape of one."""
     first, body = table[0].cells, table[1:]
     n_nodes = len(body)
     # Every DAG has a childless node, a row of zeros, which as an edge would be a self loop.
+    # In causal-learn's matrix, a parent's row has -1.
     if len(table[-1].cells) <= 2 and not any(
-        list(map(_number, row.cells)) == [0, 0] for row in table
+        list(map(_number, row.cells)) in ([0, 0], [0, -1], [-1, 0]) for row in table
     ):
         return None
+    parents: list
+    children: list
     if len(first) == len(table) and first[0] and _number(first[0]) is not None:
         body = table
-        parents = children = [str(i) for i in range(len(table))]
+        parents = children = list(range(len(table)))
     elif len(first) == n_nodes and len(body[0].cells) == n_nodes:
         parents = children = first
     elif len(first) in (n_nodes, n_nodes + 1) and body and all(row.cells[0] for row in body):
@@ -115,7 +128,7 @@ def _matrix(table: list[_Row]) -> Draft | None:
     ):
         return None
 
-    entries = []
+    entries, n_edges = [], 0
     for row in body:
         if len(row.cells) != len(children):
             raise ValueError(f"{row} has {len(row.cells)} entries for {len(children)} nodes.")
@@ -126,8 +139,9 @@ def _matrix(table: list[_Row]) -> Draft | None:
                 "matrix has one row for each column, and besides their names only numbers, with "
                 "0 for no edge. If this is an edge list, give it a header with 'from' and 'to'."
             )
-    graph = from_adjacency(np.array(entries), parents, children)
-    return Draft({node: {} for node in graph}, list(graph.edges))
+        n_edges += len(children) - entries[-1].count(0)
+        check_size(n_edges, "The part of the graph read so far")
+    return from_adjacency(np.array(entries), parents, children, rows)
 
 
 def _check_first_row_is_an_edge(table: list[_Row]) -> None:
@@ -151,9 +165,9 @@ def _edges(rows: list[_Row], ends: tuple[int, int], header: list[str] | None) ->
             )
         if any(row.cells[len(header) if header else max(ends) + 1 :]):
             raise ValueError(f"{row} has too many cells. Write one edge a line.")
-        others = [_EDGE_KINDS.get(c.lower(), c) for i, c in enumerate(row.cells) if i not in ends]
-        arrow = next(filter(_ARROW.fullmatch, others), "->")
-        draft.add_edge(row.cells[ends[0]], row.cells[ends[1]], arrow)
+        cells = enumerate(row.cells[: len(header)] if header else row.cells)
+        others = {header[i] or i if header else i: cell for i, cell in cells if i not in ends}
+        draft.add_edge(row.cells[ends[0]], row.cells[ends[1]], find_arrow(others), others)
     _warn_of_lookalikes(list(draft.nodes))
     return draft
 
