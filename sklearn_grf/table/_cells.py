@@ -1,10 +1,13 @@
 """Decide whether a column's cells are numbers or categories, and refuse what is neither."""
 
 from collections.abc import Hashable
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from sklearn_grf.table._codes import Codes
 
 MAX_CATEGORIES = 1000
 
@@ -30,15 +33,21 @@ def find_categories(column: pd.Series, label: Hashable, forced: bool) -> list | 
     if content in _NUMBERS and not forced:
         return None
     values = column.dropna()
+    if content.startswith("mixed") and not forced and all(map(_is_number, values)):
+        return None
     for value in values if content.startswith("mixed") else ():
-        if not isinstance(value, str | int | float | np.generic):
+        if not isinstance(value, str | int | float | Decimal | np.generic):
             raise TypeError(
                 f"The column {label!r} holds a {type(value).__name__}, but each cell of the "
                 "argument must be a string or a number."
             )
     seen = [v.item() if isinstance(v, np.generic) else v for v in values.unique().tolist()]
     _check_categories(seen, column, label)
-    return sorted(seen, key=lambda value: (isinstance(value, str), value))
+    return Codes().add(sorted(seen, key=lambda value: (isinstance(value, str), value)))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal | np.number) and not isinstance(value, bool)
 
 
 def _check_categories(seen: list, column: pd.Series, label: Hashable) -> None:

@@ -12,6 +12,17 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from sklearn_grf.table._cells import check_category_count, find_categories, to_numbers
+from sklearn_grf.table._codes import Codes
+from sklearn_grf.table._dtypes import (
+    as_series,
+    cast_array,
+    dtype_name,
+    exceeds_float,
+    foreign_series,
+    listed_categories,
+    pandas_series,
+    to_pandas,
+)
 
 
 def column_labels(X: Any) -> list | None:
@@ -30,7 +41,7 @@ def take_rows(X: Any, rows: slice | NDArray) -> Any:
     """Return some rows of a table from `as_table`."""
     if isinstance(X, pd.DataFrame):
         return X.iloc[rows]
-    return X[rows]
+    return X[rows] if isinstance(X, np.ndarray) else nw.from_native(X)[rows].to_native()
 
 
 def like(X: Any, matrix: NDArray, labels: list) -> Any:
@@ -47,30 +58,46 @@ def overwrite(X: Any, layout: "Layout", numbers: NDArray, changed: NDArray) -> A
     """Return a copy of X with `numbers` where `changed`, and its other cells just as they were."""
     own, columns = Layout.outline(X, column_labels(X) or layout.labels), {}
     for j in np.flatnonzero(changed.any(axis=0)).tolist():
-        original, new = _column(X, j), layout.values(j, numbers[:, j])
-        if new.dtype == object or original.dtype == object:
-            new = np.where(changed[:, j], new, original.to_numpy(dtype=object, na_value=None))
-        columns[j] = new
+        original, new = _column(X, j), layout.values(j, numbers[changed[:, j], j])
+        columns[j] = _merged(original, changed[:, j], new, layout.categories[j] is not None)
         if original.isna().all() and layout.library == own.library:  # its dtype is an accident
             own.dtypes[j], own.declared[j] = layout.dtypes[j], layout.declared[j]
     if isinstance(X, np.ndarray):
-        if X.dtype.kind in "OUS" or any(new.dtype == object for new in columns.values()):
-            result = X.astype(object)
-        else:
-            result = X.astype(np.float64)
-        for j, new in columns.items():
-            result[changed[:, j], j] = new[changed[:, j]]
-        return _cast(result, str(X.dtype)) if columns else X.copy()
+        is_plain = all(values.dtype != object for values in columns.values())
+        result = X.astype(np.float64 if is_plain and not exceeds_float(X) else object)
+        for j, values in columns.items():
+            result[changed[:, j], j] = values[changed[:, j]]
+        return cast_array(result, str(X.dtype)) if columns else X.copy()
     if not isinstance(X, pd.DataFrame):
-        return (
-            nw.from_native(X)
-            .with_columns(*map(own.foreign_series, columns, columns.values()))
-            .to_native()
-        )
+        series = map(own.foreign_series, columns, columns.values())
+        return nw.from_native(X).with_columns(*series).to_native()
     result = X.copy()
-    for j, new in columns.items():
-        result.isetitem(j, _pandas_series(new, own.dtypes[j], own.declared[j]).set_axis(X.index))
+    for j, values in columns.items():
+        result.isetitem(j, pandas_series(values, own.dtypes[j], own.declared[j]).set_axis(X.index))
     return result
+
+
+def _merged(original: pd.Series, changed: NDArray, new: NDArray, is_categorical: bool) -> NDArray:
+    """Return a column's exact cells, with new ones of their kind where `changed`."""
+    if not is_categorical and original.dtype.kind in "fiub" and not exceeds_float(original):
+        merged = original.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+        merged[changed] = new
+        return merged
+    merged = original.astype(object).to_numpy(copy=True)
+    if original.dtype != object:
+        merged[original.isna().to_numpy()] = None
+    if is_categorical:
+        is_listed = original.dtype == "category"
+        own = Codes((original.cat.categories if is_listed else original.dropna().unique()).tolist())
+        spelt = {value: own.spell(value) for value in set(new) - {None}}
+        merged[changed] = np.fromiter(map(spelt.get, new), dtype=object)
+    elif exceeds_float(original):  # Beside such integers, a fraction is below the precision.
+        merged[changed] = [None if pd.isna(value) else round(value) for value in new]
+    elif pd.api.types.infer_dtype(merged) == "decimal":
+        merged[changed] = pandas_series(new, "decimal", None).to_numpy()
+    else:
+        merged[changed] = new
+    return merged
 
 
 def as_table(X: Any, estimator: Any = None) -> Any:
@@ -84,7 +111,8 @@ def as_table(X: Any, estimator: Any = None) -> Any:
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a lazy frame. Call its .collect() first.")
     if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.result_type(X, np.float32)), np.nan)
+        dtype = object if exceeds_float(X.filled(0)) else np.result_type(X, np.float32)
+        X = np.ma.filled(X.astype(dtype), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or numbers beside strings would become strings
     return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)
@@ -98,7 +126,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     if column_labels(X) is None:
         return pd.DataFrame(X).infer_objects()
     # Column by column, since a direct conversion would need pyarrow.
-    return pd.DataFrame({each.name: each.to_numpy() for each in nw.from_native(X).iter_columns()})
+    return pd.DataFrame({each.name: to_pandas(each) for each in nw.from_native(X).iter_columns()})
 
 
 @dataclass(frozen=True)
@@ -112,7 +140,8 @@ class Layout:
     labels : list
         The columns' names, or their positions.
     dtypes : list of str
-        The name of each column's dtype. A pandas category has "category" or "ordered".
+        The name of each column's dtype. A pandas category has "category" or "ordered", and
+        a pandas column of Python's decimals has "decimal".
     categories : list of list or None
         For a categorical column, the values seen, which are coded by their position.
     declared : list of list or None
@@ -132,7 +161,11 @@ class Layout:
             find_categories(column, label, label in categorical)
             for label, column in zip(labels, _columns(X), strict=True)
         ]
-        return replace(cls.outline(X, labels), categories=categories)
+        outline = cls.outline(X, labels)
+        for j, dtype in enumerate(outline.dtypes if outline.library == "pandas" else ()):
+            if dtype == "object" and pd.api.types.infer_dtype(_column(X, j)) == "decimal":
+                outline.dtypes[j] = "decimal"
+        return replace(outline, categories=categories)
 
     @classmethod
     def outline(cls, X: Any, labels: list) -> "Layout":
@@ -145,9 +178,9 @@ class Layout:
             names = ["ordered" if getattr(d, "ordered", False) else str(d) for d in dtypes]
             listed = [d.categories.tolist() if d == "category" else None for d in dtypes]
         else:
-            dtypes = list(nw.from_native(X).schema.values())
-            names = [type(dtype).__name__ for dtype in dtypes]
-            listed = [list(d.categories) if isinstance(d, nw.Enum) else None for d in dtypes]
+            columns = list(nw.from_native(X).iter_columns())
+            names = [dtype_name(column.dtype) for column in columns]
+            listed = list(map(listed_categories, columns))
         return cls(library, labels, names, [*nothing], listed)
 
     def read(self, X: Any) -> NDArray:
@@ -155,9 +188,7 @@ class Layout:
 
         An unknown category gets the code after the last.
         """
-        matrix = None
-        if not self._coded:
-            matrix = X if isinstance(X, np.ndarray) else X.to_numpy()
+        matrix = None if self._coded else np.asarray(X)
         if matrix is None or matrix.dtype.kind not in "fiub":
             matrix = np.empty(X.shape, order="F")
             for j, (label, column) in enumerate(zip(self.labels, _columns(X), strict=True)):
@@ -190,64 +221,49 @@ class Layout:
         """Add the categories that only X has, after the known ones, which keep their codes."""
         categories, declared = list(self.categories), list(self.declared)
         for j, known in self._coded.items():
-            more = _column(X, j).dropna().drop_duplicates().tolist()
-            categories[j] = seen = list(dict.fromkeys([*known, *more]))
+            more = list(map(known.spell, _column(X, j).dropna().drop_duplicates().tolist()))
+            categories[j] = seen = Codes(known.categories).add(more)
             check_category_count(len(seen), self.labels[j])
             if listed := declared[j]:
-                declared[j] = list(dict.fromkeys([*listed, *more]))
+                declared[j] = Codes(listed).add(more)
         return replace(self, categories=categories, declared=declared)
 
     def codes(self, j: int, column: pd.Series) -> NDArray:
         """Return the codes of values of the categorical column `j`."""
-        known = self._coded[j]
         positions, distinct = pd.factorize(column)
-        # A code may be read as a number from one file, and as text from another.
-        as_text = {str(value): code for value, code in known.items()}
-        codes = [known.get(v, as_text.get(str(v), len(known))) for v in distinct.tolist()]
+        codes = map(self._coded[j].find, distinct.tolist())
         return np.array([*codes, np.nan])[positions]
 
     def values(self, j: int, numbers: NDArray) -> NDArray:
         """Invert `read` for one column. Gaps and unknown categories become NaN or None."""
         if (categories := self.categories[j]) is None:
             return numbers
-        codes = np.nan_to_num(numbers, nan=len(categories)).astype(int)
+        codes = np.nan_to_num(numbers.astype(float), nan=len(categories)).astype(int)
         return np.fromiter([*categories, None], dtype=object)[codes]
 
     def write(self, matrix: NDArray, index: pd.Index | None = None) -> Any:
         """Invert `read`. A column keeps its dtype unless that would change its values."""
         if self.library == "numpy" and not self._coded:
-            return _cast(matrix, self.dtypes[0])
+            return cast_array(matrix, self.dtypes[0])
         columns = [self.values(j, x) for j, x in enumerate(matrix.T)]
         if self.library == "numpy":
-            return _cast(np.column_stack(columns), self.dtypes[0])
+            return cast_array(np.column_stack(columns), self.dtypes[0])
         if self.library != "pandas":
             series = (self.foreign_series(j, values) for j, values in enumerate(columns))
             return nw.from_dict(dict(zip(self.labels, series, strict=True))).to_native()
-        arrays = map(_pandas_series, columns, self.dtypes, self.declared)
+        arrays = map(pandas_series, columns, self.dtypes, self.declared)
         frame = pd.DataFrame(dict(enumerate(arrays)), copy=False).set_axis(self.labels, axis=1)
         return frame if index is None else frame.set_axis(index)
 
     @cached_property
-    def _coded(self) -> dict[int, dict[Any, int]]:
-        return {
-            j: {value: code for code, value in enumerate(categories)}
-            for j, categories in enumerate(self.categories)
-            if categories is not None
-        }
+    def _coded(self) -> dict[int, Codes]:
+        return {j: Codes(own) for j, own in enumerate(self.categories) if own is not None}
 
     def foreign_series(self, j: int, values: NDArray) -> Any:
         """Return a narwhals series of column `j`'s name and dtype."""
-        label, dtype, listed = self.labels[j], self.dtypes[j], self.declared[j]
-        backend: Any = self.library
-        if values.dtype == object:
-            series = nw.new_series(label, values.tolist(), backend=backend)
-        else:
-            series = nw.new_series(label, values, backend=backend).fill_nan(None)
-        if dtype.startswith(("Int", "UInt")) and not _fits(values, dtype):
-            return series
-        if listed is not None:
-            return series.cast(nw.Enum(_extended(listed, values)))
-        return series if dtype == "Decimal" else series.cast(getattr(nw, dtype))
+        return foreign_series(
+            values, self.dtypes[j], self.declared[j], self.labels[j], self.library
+        )
 
 
 def _is_frame(X: Any) -> bool:
@@ -266,42 +282,4 @@ def _columns(X: Any) -> Iterator[pd.Series]:
 def _column(X: Any, j: int) -> pd.Series:
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, j]
-    values = X[:, j] if isinstance(X, np.ndarray) else nw.from_native(X)[:, j].to_numpy()
-    return pd.Series(values, dtype=values.dtype if values.dtype == object else None, copy=False)
-
-
-def _fits(values: NDArray, dtype: str) -> bool:
-    """Return whether the known values are whole numbers within the range of an integer dtype."""
-    known = values[pd.notna(values)].astype(float)
-    limits = np.iinfo(dtype.lower().split("[")[0])
-    return bool(((known == np.rint(known)) & (limits.min <= known) & (known <= limits.max)).all())
-
-
-def _cast(values: NDArray, dtype: str) -> NDArray:
-    """Cast to a numpy dtype, unless gaps or fractions would be lost."""
-    kind = np.dtype(dtype).kind
-    if kind in "iub" and (pd.isna(values).any() or (kind != "b" and not _fits(values, dtype))):
-        return values
-    if kind in "US":
-        return values if pd.isna(values).any() else values.astype(str)
-    return values.astype(dtype, copy=False)
-
-
-def _pandas_series(values: NDArray, dtype: str, listed: list | None) -> pd.Series:
-    """Return a series of the named dtype, or a plain one where that cannot hold the values."""
-    if values.dtype.kind == "f" and dtype in ("float32", "float64"):
-        return pd.Series(values.astype(dtype, copy=False), copy=False)
-    plain = pd.Series(values, dtype=values.dtype, copy=False)
-    if listed is not None:
-        return plain.astype(pd.CategoricalDtype(_extended(listed, values), dtype == "ordered"))
-    if dtype == "bool" and plain.isna().any():
-        return plain
-    try:
-        is_whole = pd.api.types.is_integer_dtype(dtype)
-        return plain if is_whole and not _fits(values, dtype) else plain.astype(dtype)
-    except (TypeError, ValueError, NotImplementedError):
-        return plain
-
-
-def _extended(listed: list, values: NDArray) -> list:
-    return list(dict.fromkeys([*listed, *pd.unique(values[pd.notna(values)])]))
+    return as_series(X[:, j]) if isinstance(X, np.ndarray) else to_pandas(nw.from_native(X)[:, j])
