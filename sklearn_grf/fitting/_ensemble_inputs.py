@@ -71,7 +71,7 @@ def _choose_encoding(features: Tensor) -> Encoding:
                 edges = _bin_edges(values, counts, n_bins)
                 ramps += [(source, *ramp) for ramp in zip(edges, np.diff(edges), strict=False)]
 
-    encoding = Encoding(len(linear), len(ramps), _CLIP).to(features)
+    encoding = Encoding(len(linear), len(ramps), _CLIP).to(features.device, features.dtype)
     table = torch.tensor(linear + ramps, dtype=torch.float64).view(-1, 3)
     encoding.source.copy_(table[:, 0])
     encoding.shift.copy_(table[:, 1])

@@ -11,7 +11,7 @@ from sklearn_grf.nn.ensemble import Ensemble, apply_layers
 # columns are then found before their gates close.
 _FIRST_GAIN = 2.0
 # The gates of ramps start partly closed, so that a smooth fit is tried first.
-_RAMP_GATE = 0.6
+_RAMP_GATE = 0.4
 
 
 class GatedNetworks(nn.Module):
@@ -74,7 +74,7 @@ class GatedNetworks(nn.Module):
         n_linear, n_inputs = int(is_open[: encoding.n_linear].sum()), int(is_open.sum())
         n_members, n_outputs, width = weights[-1].shape
         sizes = n_linear, n_inputs - n_linear, encoding.clip, n_outputs, n_members, width
-        ensemble = Ensemble(*sizes).to(like).requires_grad_(False)
+        ensemble = Ensemble(*sizes).to(like.device, like.dtype).requires_grad_(False)
         ensemble.encoding.load_state_dict({k: v[is_open] for k, v in encoding.named_buffers()})
         for kept, value in zip(
             [*ensemble.weights, *ensemble.biases], weights + biases, strict=True

@@ -34,10 +34,12 @@ _MIN_GATE = 1e-3
 # unexplained share over n_rows. That is a ridge penalty on them (Bishop, 1995) which fades with
 # more rows or less noise, and which leaves the columns themselves alone.
 _RAMP_NOISE = 25.0
-# Shares of the run: over which the penalty rises, so that it does not close the gates of an
-# interaction not yet found; over which the rate falls to zero; that the average remembers; between
-# two validations; and without a better one, after which training stops.
-_WARM_UP, _DECAY, _MEMORY, _ROUND, _PATIENCE = 0.2, 0.5, 0.05, 0.04, 0.35
+# The penalty rises over this share of the run, and no fewer steps, so that it does not close the
+# gates of an interaction that has yet to be found.
+_WARM_UP, _MIN_WARM_UP_STEPS = 0.08, 60
+# Shares of the run: over which the rates fall to zero; that the average remembers; between two
+# validations; and without a better one, after which training stops.
+_DECAY, _MEMORY, _ROUND, _PATIENCE = 0.5, 0.05, 0.04, 0.35
 # Averaging only every few steps loses nothing, and saves a pass over the weights.
 _AVERAGE_EVERY = 4
 # Enough rows of a fold to rank two sets of weights.
@@ -165,7 +167,7 @@ def _run_length(n_rows: float, effort: float) -> tuple[int, int]:
     gradients are less noisy. Below 64 rows a batch costs hardly less.
     """
     n_steps = math.ceil(effort * min(500 + n_rows / 4, 2000))
-    growth = min(max(n_rows / 10_000, 1) ** 0.5, 8)
+    growth = min(max(n_rows / 10_000, 1) ** 0.5, 4)
     return max(n_steps, 1), int(min(max(n_rows / 8, 64), 128 * growth))
 
 
@@ -186,7 +188,7 @@ def _train(
     """Return the best average of the weights. Only validation waits for the device."""
     n_steps, batch_size = _run_length(folds.n_rows, effort)
     gates, target = networks.gates, networks.target
-    groups = [
+    groups: list[dict] = [
         {"params": list(networks.weights), "weight_decay": _WEIGHT_DECAY},
         {"params": [*networks.biases, *target.parameters()]},
         {"params": [gates], "lr": _GATE_LEARNING_RATE},
@@ -196,7 +198,9 @@ def _train(
     batches = folds.batches(batch_size, generator)
     noises = _ramp_noise(folds.inputs, (len(gates), batch_size), generator)
     penalty = sparsity * _PENALTY / folds.n_rows**0.5 / len(gates)
+    warm_up = max(_WARM_UP * n_steps, _MIN_WARM_UP_STEPS)
 
+    # Copies share the target, whose data are large and whose scale follows the validation.
     shared = {id(target): target}
     average = best = deepcopy(networks, dict(shared))
     pairs = list(zip(average.parameters(), networks.parameters(), strict=True))
@@ -206,7 +210,7 @@ def _train(
         noise_scale = _RAMP_NOISE * (unexplained / folds.n_rows) ** 0.5
         output = networks(folds.inputs[rows].add_(noise, alpha=noise_scale))
         optimizer.zero_grad()
-        (target(output, rows).mean() + penalty * min(done / _WARM_UP, 1) * gates.sum()).backward()
+        (target(output, rows).mean() + penalty * min(step / warm_up, 1) * gates.sum()).backward()
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate * min((1 - done) / _DECAY, 1)
         optimizer.step()

@@ -1,6 +1,7 @@
 """Several small networks that read the same inputs and are evaluated together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -100,20 +101,27 @@ class Ensemble(nn.Module):
 
     def members(self, features: Tensor) -> Tensor:
         """Map (n_rows, n_features) to each member's output, (n_members, n_rows, n_outputs)."""
-        return torch.cat([self._members(tile) for tile in self._tiles(features)], 1)
+        return self._by_tiles(self._members, features)
 
     def member(self, index: int, features: Tensor) -> Tensor:
         """Map (n_rows, n_features) to one member's output, (n_rows, n_outputs)."""
-        chosen = slice(index, index + 1)
-        return torch.cat([self._members(tile, chosen)[0] for tile in self._tiles(features)])
+        return self._by_tiles(partial(self._members, chosen=slice(index, index + 1)), features)[0]
 
     def forward(self, features: Tensor) -> Tensor:
         """Map (n_rows, n_features) to the members' mean, (n_rows, n_outputs)."""
-        return torch.cat([self._members(tile).mean(0) for tile in self._tiles(features)])
+        return self._by_tiles(lambda tile: self._members(tile).mean(0), features)
 
-    def _tiles(self, features: Tensor) -> Sequence[Tensor]:
-        size = _CPU_TILE if features.is_cpu else _DEVICE_TILE
-        return features.split(1 + size // self._values_per_row)
+    def _by_tiles(self, function: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+        size = 1 + (_CPU_TILE if features.is_cpu else _DEVICE_TILE) // self._values_per_row
+        tiles = features.split(size)
+        first = function(tiles[0])
+        if first.requires_grad or len(tiles) == 1:
+            return torch.cat([first, *map(function, tiles[1:])], -2)
+        # A list of small results would pin the freed memory between them: 500 MB a million rows.
+        output = first.new_empty(*first.shape[:-2], len(features), first.shape[-1])
+        for index, tile in enumerate(tiles):
+            output[..., index * size : (index + 1) * size, :] = function(tile) if index else first
+        return output
 
     def _members(self, features: Tensor, chosen: slice = slice(None)) -> Tensor:
         weights = [weight[chosen] for weight in self.weights.parameters()]
