@@ -48,8 +48,6 @@ def protein(flow: str, trial: Trial) -> Case:
 
 
 def ours(case: Case, trial: Trial) -> Metrics:
-    if case.flow == "continuous":
-        require("torchdiffeq")
     flow = _build(case, trial)
     return _time(flow, partial(_log_density, flow), case, trial)
 

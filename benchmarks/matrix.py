@@ -19,7 +19,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.utils import _safe_indexing
 
 from benchmarks.graphs import draw, make_graph
-from benchmarks.harness import Metrics, Skip, Study, Timer, Trial, best_time, main, require
+from benchmarks.harness import Metrics, Skip, Study, Timer, Trial, best_time, main
 from sklearn_grf import (
     BNInverter,
     FunnelFlow,
@@ -91,8 +91,6 @@ def _frame(dag: nx.DiGraph, X: Any) -> Subject:
 
 
 def _masked(flow: str, dag: nx.DiGraph, X: Any) -> Subject:
-    if flow == "continuous":
-        require("torchdiffeq")
     train, test = _split(X)
     model = GraphicalFlowDensity(dag, flow=flow, random_state=0, **_BRIEF)
     return Subject(model.fit(train), test)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from benchmarks.harness import Metrics, Skip, Study, Trial, require
+from benchmarks.harness import Metrics, Skip, Study, Trial
 from benchmarks.problems import Problem, load_problem
 from benchmarks.studies.hidden import load_hidden
 from benchmarks.thesis_studies import inversion
@@ -73,8 +73,6 @@ def reduced(case: Case, trial: Trial, rewire: bool = False) -> Metrics:
 
 
 def _size(case: Case, flow: str, structure: Structure, least_depth: int = 1) -> dict:
-    if flow == "continuous":
-        require("torchdiffeq")
     return size(case.name, case.budget, flow, structure, least_depth)
 
 

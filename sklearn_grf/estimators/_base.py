@@ -1,30 +1,38 @@
-"""What all trained estimators share: checking input, fitting safely, and evaluating in chunks."""
+"""The one base of the trained estimators: it validates, encodes, calls and decodes."""
 
 import copy
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
-import networkx as nx
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
-from torch import Tensor
+from torch import Generator, Tensor
 
+from sklearn_grf.estimators._learnt_graph import resolve_dag
 from sklearn_grf.estimators._parameters import check_shared, documented, find_device, layer_widths
+from sklearn_grf.fitting import describe_table
 from sklearn_grf.graph import as_dag
-from sklearn_grf.nn.flows import Architecture
+from sklearn_grf.nn.flows import Architecture, NodewiseFlow
 from sklearn_grf.nn.objective import Objective
-from sklearn_grf.table import Layout, Table, as_table, column_labels, take_rows
-from sklearn_grf.training import Settings, train
-
-#: Rows are read, evaluated and drawn in chunks of about this many cells, which bounds memory.
-CHUNK_CELLS = 2**20
+from sklearn_grf.table import (
+    CHUNK_VALUES,
+    Data,
+    Layout,
+    Table,
+    as_table,
+    check_weights,
+    column_labels,
+    layout_of,
+    take_rows,
+)
+from sklearn_grf.training import Settings, Trainer
 
 _DESIGN = {"flow", "prior", "posterior", "decoder", "latent", "n_components", "column_types"}
 _DESIGN |= {field.name for field in fields(Architecture)}
@@ -32,7 +40,7 @@ _DESIGN |= {field.name for field in fields(Architecture)}
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows of a table: the user's numbers, their values, and the encoding's log-slope."""
+    """Some rows of a table: raw numbers, their standardised values, and the encoding's log-slope."""
 
     rows: slice
     numbers: NDArray
@@ -41,9 +49,9 @@ class Chunk:
 
     @property
     def log_jacobian(self) -> NDArray:
-        """What to add to each cell's log-density; nothing for a missing cell."""
-        gaps = np.isnan(self.numbers)
-        return np.where(gaps, 0, self.log_slope) if gaps.any() else self.log_slope
+        """What to add to each value's log-density; nothing for a missing one."""
+        missing = np.isnan(self.numbers)
+        return np.where(missing, 0, self.log_slope) if missing.any() else self.log_slope
 
 
 class Copies(dict):
@@ -55,13 +63,14 @@ class Copies(dict):
 
 @dataclass(repr=False, eq=False)
 class GraphicalEstimator(BaseEstimator):
-    """The base of the trained estimators. A subclass fills in the hooks.
+    """The base of the trained estimators. A subclass binds its graph, and builds and fits a module.
 
     The parameters are dataclass fields, so that subclasses inherit them in their signatures.
     """
 
     dag: Any = None
     _: KW_ONLY
+    column_types: Any = None
     columns: Any = None
     n_blocks: int | None = None
     hidden_units: int | tuple[int, ...] | None = None
@@ -79,35 +88,46 @@ class GraphicalEstimator(BaseEstimator):
     random_state: Any = None
     verbose: int = 1
 
-    #: What to use instead, if this estimator takes no missing cells.
-    _no_gaps: ClassVar[str] = ""
+    #: What to use instead, if this estimator takes no missing values.
+    _missing_advice: ClassVar[str] = ""
+    #: What to use instead, if the fitted model is no Bayesian network.
+    _network_advice: ClassVar[str] = ""
+    # The rows that `partial_fit` keeps, which are no part of the model.
+    _stream = cast(Any, None)
 
     @documented
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        intervened: Any = None,
+    ) -> Self:
         """Fit the model. If fitting fails or is interrupted, an earlier fit stays as it was.
 
         Parameters
         ----------
         $X
         $y
+        $rows
 
         Returns
         -------
         self
         """
         self._check_parameters()
+        rows = {"sample_weight": sample_weight, "groups": groups, "intervened": intervened}
         if self.warm_start and self.__sklearn_is_fitted__() and self._can_resume(X):
-            numbers = self._table.layout.read(self._checked(X))
-            _check_length(numbers)
-            return self._atomically(lambda new: new._resume(numbers, y, new._settings()))
-        return self._atomically(lambda new: new._start(X, y))
+            return self._atomically(lambda new: new._resume(self._checked(X), y, rows))
+        return self._atomically(lambda new: new._start(X, y, rows))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "module_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._takes_gaps()
+        tags.input_tags.allow_nan = self._takes_missing()
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
@@ -117,56 +137,95 @@ class GraphicalEstimator(BaseEstimator):
     def _check_parameters(self) -> None:
         check_shared(self)
 
-    def _takes_gaps(self) -> bool:
+    def _takes_missing(self) -> bool:
+        """Return whether the model, fitted or not, can integrate over missing values."""
         return False
 
-    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
-        """Bind the graph, describe the table, and train a new `module_`."""
+    def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
+        """Set `dag_`, whose first nodes are the columns."""
         raise NotImplementedError
 
-    def _build(self) -> Objective:
-        """Return an untrained module for the fitted graph and table."""
+    def _fit_module(self, data: Data, trainer: Trainer) -> Objective:
+        """Return a new module, fitted to canonical raw rows."""
         raise NotImplementedError
 
-    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
-        """Train `module_` further on rows, given as values and as the user's numbers."""
+    def _train_further(self, data: Data, trainer: Trainer) -> None:
+        """Train `module_` further on canonical raw rows."""
         raise NotImplementedError
 
     # Fitting
 
-    def _atomically(self, change: Callable[[Self], None]) -> Self:
+    def _start(self, X: Any, y: Any, rows: dict[str, Any]) -> Data:
+        """Fit from nothing, and return the rows as they were given."""
+        X = as_table(X, self)
+        labels, has_weight = self._name_columns(X), check_weights(rows["sample_weight"], len(X)) > 0
+        _check_length(has_weight.sum())
+        validate_data(self, X, skip_check_array=True)
+        self._seed, self._stream = draw_seed(self.random_state), None
+        options = {"columns": self.columns, "column_types": self.column_types, **rows}
+        self._bind(
+            resolve_dag(self.dag, X, random_state=self._seed, **options), labels, X.shape[1], y
+        )
+        self._has_graph, self._design = self.dag is not None, self._describe_design()
+        counted = X if has_weight.all() else take_rows(X, np.flatnonzero(has_weight))
+        layout = layout_of(counted, list(self.dag_)[: X.shape[1]], self.column_types)
+        self._learn(layout, data := self._read(layout, X, y, rows))
+        return data
+
+    def _learn(self, layout: Layout, data: Data) -> None:
+        """Describe raw rows, and fit a new module to them."""
+        self._n_rows_seen, data = float(data.weight.sum()), self._canonical(data, layout)
+        self._table = self._describe(layout, data)
+        trainer = self._trainer(History())
+        self.module_: Any = self._fit_module(data, trainer)
+        self.history_ = trainer.history
+
+    def _resume(self, X: Any, y: Any, rows: dict[str, Any]) -> None:
+        _check_length(len(X))
+        layout, trainer = self._table.layout, self._trainer(self.history_)
+        self.module_, self._stream = copy.deepcopy(self.module_).to(self._device()), None
+        self._train_further(self._canonical(self._read(layout, X, y, rows), layout), trainer)
+        self.history_ = trainer.history
+
+    def _read(self, layout: Layout, X: Any, y: Any, rows: dict[str, Any]) -> Data:
+        return Data.of(layout.read(X), layout.labels, **rows)
+
+    def _canonical(self, data: Data, layout: Layout) -> Data:
+        self._check_missing(data.values, layout)
+        return data.canonical(self._seed)
+
+    def _describe(self, layout: Layout, data: Data) -> Table:
+        return describe_table(layout, data, self.column_types, self.dag_)
+
+    def _standardized(self, data: Data) -> Data:
+        return data.with_values(self._table.standardize(data.values))
+
+    def _configuration(self) -> tuple[Architecture, Generator]:
+        """Return what every flow is built from, but for its structure."""
+        widths = layer_widths(self.hidden_units)
+        sizes = self.n_blocks and int(self.n_blocks), widths and tuple(map(int, widths))
+        architecture = Architecture(*sizes, self.activation, float(self.lipschitz))
+        return architecture, Generator().manual_seed(self._seed)
+
+    def _placed(self, module: Any) -> Any:
+        """Return a new module in float32, whatever torch's default is, and on the device."""
+        return module.to(self._device(), torch.float32)
+
+    def _trainer(self, history: History) -> Trainer:
+        given = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        return Trainer(replace(Settings(**given), device=str(self._device())), self._seed, history)
+
+    def _atomically(self, change: Callable[[Self], Any]) -> Self:
         """Apply a change to a copy, and take over its state only once that has worked."""
         new = object.__new__(type(self))
-        new.__dict__ = self.__dict__ | {"_copies": Copies()}
-        change(new)
-        new.module_.cpu().eval()
+        new.__dict__ = self.__dict__ | {"_cache": Copies()}
+        with torch.inference_mode(False), torch.enable_grad():
+            change(new)
+            new.module_.cpu().eval()
         new.column_types_ = new._table.types
-        new._copies = Copies()
+        new._copies.clear()
         self.__dict__ = new.__dict__
         return self
-
-    def _start(self, X: Any, y: Any) -> None:
-        X = as_table(X, self)
-        _check_length(X)
-        labels = self._name_columns(X)
-        validate_data(self, X, skip_check_array=True)
-        self._seed = draw_seed(self.random_state)
-        self._architecture = Architecture(
-            self.n_blocks and int(self.n_blocks),
-            (widths := layer_widths(self.hidden_units)) and tuple(map(int, widths)),
-            self.activation,
-            float(self.lipschitz),
-        )
-        self._n_rows_seen, self.history_ = len(X), History()
-        self._set_up(X, y, labels)
-        self._design = self._describe_design()
-
-    def _describe(self, layout: Layout, numbers: NDArray, column_types: Any) -> Tensor:
-        """Fit the table's description under `dag_`, and return the standardised rows."""
-        position = {label: j for j, label in enumerate(layout.labels)}
-        parents = [_regressors(self.dag_, label, position) for label in position]
-        self._table: Table = Table.fit(layout, numbers, column_types, parents)
-        return self._training_values(numbers)
 
     def _can_resume(self, X: Any) -> bool:
         """Return whether the fitted model is still one that these parameters and rows call for."""
@@ -176,32 +235,9 @@ class GraphicalEstimator(BaseEstimator):
     def _describe_design(self) -> str:
         """Return a digest of the parameters that shape the module."""
         design = {k: v for k, v in self.get_params(deep=False).items() if k in _DESIGN}
-        design["dag"] = None if self.dag is None else sorted(map(repr, as_dag(self.dag).edges))
+        is_given = not isinstance(self.dag, BaseEstimator | None)
+        design["dag"] = sorted(map(repr, as_dag(self.dag).edges)) if is_given else self.dag
         return hashlib.sha256(repr(sorted(design.items())).encode()).hexdigest()
-
-    def _resume(self, numbers: NDArray, y: Any, settings: Settings) -> None:
-        self.module_: Any = copy.deepcopy(self.module_).to(settings.device)
-        self._train_further(self._training_values(numbers), numbers, y, settings)
-
-    def _run(self, module: Objective, data: dict[str, Tensor], settings: Settings) -> None:
-        """Train a module, and add the epochs to the history."""
-        self.history_ = train(module, data, settings, self._seed, self.history_)
-
-    def _run_quietly(self, module: Objective, data: dict[str, Tensor], settings: Settings) -> None:
-        """Train a module in a preliminary fit, which callbacks and the history do not see."""
-        settings = replace(settings, callbacks=None, compile=False, verbose=min(self.verbose, 1))
-        train(module, data, settings, self._seed, History())
-
-    def _settings(self, **changes: Any) -> Settings:
-        given = {field.name: getattr(self, field.name) for field in fields(Settings)}
-        return replace(Settings(**given), device=str(self._device()), **changes)
-
-    def _training_values(self, numbers: NDArray) -> Tensor:
-        self._check_gaps(numbers)
-        values = torch.empty(numbers.shape, device=self._device())
-        for rows in chunks(len(numbers), CHUNK_CELLS // numbers.shape[1]):
-            values[rows] = torch.from_numpy(self._table.encode(numbers[rows])[0])
-        return values
 
     # Input
 
@@ -231,12 +267,16 @@ class GraphicalEstimator(BaseEstimator):
             )
         return X
 
-    def _check_gaps(self, numbers: NDArray) -> None:
-        if not self._takes_gaps() and (gaps := np.isnan(numbers).any(axis=0)).any():
-            label = self._table.layout.labels[gaps.argmax()]
-            raise ValueError(f"The column {label!r} contains NaN. {self._no_gaps}")
+    def _check_missing(self, numbers: NDArray, layout: Layout) -> None:
+        if not self._takes_missing() and (missing := np.isnan(numbers).any(axis=0)).any():
+            label = layout.labels[missing.argmax()]
+            raise ValueError(f"The column {label!r} contains NaN. {self._missing_advice}")
 
     # Evaluation
+
+    @property
+    def _copies(self) -> Copies:
+        return self.__dict__.setdefault("_cache", Copies())
 
     def _device(self) -> torch.device:
         # A model that was fitted on a GPU still has to work where there is none.
@@ -248,21 +288,31 @@ class GraphicalEstimator(BaseEstimator):
         if (device.type, dtype) == ("cpu", torch.float32):
             return self.module_
         if (device, dtype) not in self._copies:
-            self._copies[device, dtype] = copy.deepcopy(self.module_).to(device, dtype)
+            with torch.inference_mode(False):
+                self._copies[device, dtype] = copy.deepcopy(self.module_).to(device, dtype)
         return self._copies[device, dtype]
+
+    def _network(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
+        """Return the Bayesian network over all nodes, or refuse the `method` that needs it."""
+        if (network := self._module(dtype).network) is None:
+            raise ValueError(
+                f"{method} needs each node's distribution given its parents alone. "
+                + self._network_advice
+            )
+        return network
 
     def _chunks(self, X: Any, repeats: int = 1, double: bool = False) -> Iterator[Chunk]:
         """Yield a checked table in parts small enough to be repeated `repeats` times."""
-        size = CHUNK_CELLS // (X.shape[1] * repeats)
-        for rows in chunks(len(X), size):
+        size = CHUNK_VALUES // (X.shape[1] * repeats)
+        for rows in batches(len(X), size):
             numbers = self._table.layout.read(X if len(X) <= size else take_rows(X, rows))
-            self._check_gaps(numbers)
+            self._check_missing(numbers, self._table.layout)
             values, log_slope = self._table.encode(numbers)
             values = values if double else values.astype(numbers.dtype, copy=False)
             yield Chunk(rows, numbers, torch.from_numpy(values).to(self._device()), log_slope)
 
     def _cost(self, n_draws: int) -> int:
-        """Return by how much a row's cells multiply when it gets this many draws of all nodes."""
+        """Return by how much a row's values multiply when it gets this many draws of all nodes."""
         return -(-n_draws * len(self.dag_) // self.n_features_in_)
 
     def _evaluate(
@@ -279,10 +329,16 @@ class GraphicalEstimator(BaseEstimator):
         return result
 
 
-def chunks(n_rows: int, size: int) -> list[slice]:
+#: What a mixin inherits from: for a type checker, the estimator that it is mixed into.
+if TYPE_CHECKING:
+    Mixin = GraphicalEstimator
+else:
+    Mixin = object
+
+
+def batches(n_rows: int, size: int) -> Iterator[slice]:
     """Cut the rows into slices of `size`, or of one row at least."""
-    size = max(size, 1)
-    return [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
+    return iter([slice(0, n_rows)]) if n_rows <= size else gen_batches(n_rows, max(size, 1))
 
 
 def draw_seed(random_state: Any) -> int:
@@ -292,10 +348,7 @@ def draw_seed(random_state: Any) -> int:
 
 def weighted_mean(scores: NDArray, sample_weight: Any) -> float:
     """Return the mean of the rows' scores."""
-    weights = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
-    if weights is not None and weights.shape != scores.shape:
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {len(scores)} rows.")
-    return float(np.average(scores.astype(np.float64), weights=weights))
+    return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
 
 def to_numpy(tensor: Tensor) -> NDArray:
@@ -303,21 +356,9 @@ def to_numpy(tensor: Tensor) -> NDArray:
     return tensor.detach().cpu().numpy()
 
 
-def _check_length(X: Any) -> None:
-    if len(X) < 2:
+def _check_length(n_rows: int) -> None:
+    if n_rows < 2:
         raise ValueError("X has 1 sample, and a distribution needs at least 2 rows.")
-
-
-def _regressors(dag: nx.DiGraph, column: Hashable, position: dict[Hashable, int]) -> list[int]:
-    """Return a column's observed parents, and the earlier columns that stand in for hidden ones."""
-    found = set()
-    for parent in dag.pred[column]:
-        if parent in position:
-            found.add(position[parent])
-        else:
-            siblings = (position.get(child, -1) for child in dag.succ[parent])
-            found.update(j for j in siblings if 0 <= j < position[column])
-    return sorted(found)
 
 
 def _given_labels(X: Any) -> list | None:

@@ -1,7 +1,7 @@
 """The density estimator."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,40 +9,50 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
-from torch import Generator, Tensor
+from torch import Tensor
 
-from sklearn_grf.estimators._base import Chunk, to_numpy
-from sklearn_grf.estimators._network import NetworkEstimator
+from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
+from sklearn_grf.estimators._imputation import ImputationMixin
 from sklearn_grf.estimators._parameters import check_choice, documented
-from sklearn_grf.estimators._query import Query
+from sklearn_grf.estimators._streaming import StreamingMixin
+from sklearn_grf.fitting import (
+    connect_fully,
+    describe_table,
+    fit_flow,
+    fit_network,
+    formulas_along,
+    train_flow,
+    train_network,
+)
 from sklearn_grf.graph import Structure, bind
-from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
-from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
-from sklearn_grf.nn.nodes._axes import Axes
-from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
-from sklearn_grf.nn.queries._conditioning import filled
-from sklearn_grf.nn.queries._counterfactual import counterfactual
-from sklearn_grf.nn.queries._gaps import Gaps
-from sklearn_grf.table import Layout, layout_of, like, overwrite
-from sklearn_grf.training import Settings
+from sklearn_grf.nn.densities import DequantizedDensity, NetworkDensity
+from sklearn_grf.nn.flows import FLOWS, NodewiseFlow, factorises
+from sklearn_grf.nn.inference import counterfactual, filled
+from sklearn_grf.nn.noise import KeyedNoise
+from sklearn_grf.nn.objective import Objective
+from sklearn_grf.table import Data, Layout, Table, like, overwrite
+from sklearn_grf.training import Trainer
 
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstimator):
+class GraphicalFlowDensity(
+    OneToOneFeatureMixin, TransformerMixin, ImputationMixin, StreamingMixin, GraphicalEstimator
+):
     """The exact density of a table, as a normalizing flow that follows a Bayesian network.
 
     Columns may be continuous, rounded, counts, categories or mixed with point masses, in any
-    units and with missing cells. No scaling or tuning is needed.
+    units and with missing values. No scaling or tuning is needed.
 
     Parameters
     ----------
     $dag
     flow : {"nodewise", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
         "nodewise" factorises exactly as the graph says, and is the only one that takes
-        categories, missing cells and queries. In the others a node's term also depends on its
+        categories, missing values and queries. In the others a node's term also depends on its
         further ancestors, and ties are dequantised.
     $column_types
+    $half_life
     $training
 
     Attributes
@@ -63,30 +73,16 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstima
 
     flow: str = "nodewise"
 
-    _no_gaps = 'Only flow="nodewise" can integrate over missing cells: use it, or impute first.'
-
-    @documented
-    def score_samples(self, X: Any) -> NDArray:
-        """Return the log-density of each row, in the columns' own units.
-
-        A category counts with its probability, and a tied number with its cell's probability
-        over the cell's width. Missing cells are integrated out.
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        return self._exact_scores(X)
+    _missing_advice = (
+        'Only flow="nodewise" can integrate over missing values: use it, or impute first.'
+    )
+    _network_advice = 'A masked flow lets further ancestors leak in. Use flow="nodewise".'
 
     @documented
     def score_nodes(self, X: Any) -> Any:
         """Return log p(node | parents) for each cell. A row's terms sum to its `score_samples`.
 
-        A missing cell scores 0, and the known children of missing cells share their joint term
+        A missing value scores 0, and the known children of missing values share their joint term
         equally.
 
         Parameters
@@ -110,7 +106,7 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstima
         """Map rows to independent standard normal noise, one column for each node.
 
         A tied value or a category goes to the middle of its range of probability. A missing
-        cell is first drawn, in a way that depends only on its row and on `random_state`.
+        value is first drawn, in a way that depends only on its row and on `random_state`.
 
         Parameters
         ----------
@@ -155,36 +151,37 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstima
         ----------
         $X
         do : dict
-            As for `sample`.
+            As for `sample`. The model needs a graph.
         random_state : int or RandomState, default=None
-            Seeds the part of a row's noise that a tie, a category or a gap leaves open. None
+            Seeds the part of a row's noise that a tie, a category or a missing value leaves open. None
             takes the model's seed. Rows that are alike get independent draws.
 
         Returns
         -------
         array or frame, like X
-            A cell that the intervention does not reach comes back bit for bit. A missing cell
+            A cell that the intervention does not reach comes back bit for bit. A missing value
             stays missing, unless it is the one intervened on.
         """
-        X, flow = self._checked(X), self._joint("counterfactual", torch.float64)
+        X, flow = self._checked(X), self._network("counterfactual", torch.float64)
         seed = self._seed_for(random_state)
-        query = Query(self._table, None, do, np.random.default_rng(seed))
-        parts, reached, types = [], [], list(self.column_types_.values())
-        occurrence = self._occurrences(X)
+        query, occurrence = self._query(None, do, seed), self._occurrences(X)
+        symmetric = [j for j, kind in enumerate(self.column_types_.values()) if kind == "symmetric"]
+        symmetric, parts, reached = [j for j in symmetric if j not in query.do], [], []
         for chunk in self._chunks(X, double=True):
             noise = KeyedNoise.of_rows(chunk.values, seed).fork(occurrence[chunk.rows])
             x = filled(flow, chunk.values, noise)
             for j, intervention in query.do.items():
                 intervention.factual = to_numpy(chunk.values[:, j]), chunk.numbers[:, j]
             world = counterfactual(flow, x, query.do, noise)
-            changed = to_numpy(world != x) & ~np.isnan(chunk.numbers)
+            changed = to_numpy(world != x)
+            for formula in self._table.formulas:
+                changed[:, formula.child] = changed[:, list(formula.inputs)].any(axis=1)
+            changed &= ~np.isnan(chunk.numbers)
             changed[:, list(query.do)] = True
             numbers = chunk.numbers.astype(np.float64)
-            nodes = np.flatnonzero(changed.any(axis=0)).tolist()
-            for j, new in query.decode(to_numpy(world), nodes):
-                if types[j] == "symmetric" and j not in query.do:
-                    new = np.copysign(new, numbers[:, j])  # the sign is part of the row's noise
-                numbers[:, j] = np.where(changed[:, j], new, numbers[:, j])
+            query.decode(to_numpy(world), numbers, changed)
+            # The sign of a symmetric column is part of the row's noise.
+            numbers[:, symmetric] = np.copysign(numbers[:, symmetric], chunk.numbers[:, symmetric])
             parts.append(numbers)
             reached.append(changed)
         return overwrite(X, self._table.layout, np.concatenate(parts), np.concatenate(reached))
@@ -209,76 +206,58 @@ class GraphicalFlowDensity(OneToOneFeatureMixin, TransformerMixin, NetworkEstima
         return names
 
     def _tail_probabilities(self, X: Any) -> tuple[Any, NDArray, NDArray]:
-        """Return the checked table, each cell's tail probability, and the gaps."""
-        X, gaps = self._checked(X), []
-        self._joint("explain")
+        """Return the checked table, each cell's tail probability, and the missing ones."""
+        X, missing = self._checked(X), []
+        self._network("explain")
 
-        def tails(module: NodewiseDensity, chunk: Chunk) -> NDArray:
-            gaps.append(np.isnan(chunk.numbers))
+        def tails(module: NetworkDensity, chunk: Chunk) -> NDArray:
+            missing.append(np.isnan(chunk.numbers))
             x = module.filled(chunk.values, self._seed)
             return to_numpy(module.flow.apply_conditionals(lambda given, v: given.tail(v), x, None))
 
-        return X, self._evaluate(X, tails), np.concatenate(gaps)
+        return X, self._evaluate(X, tails), np.concatenate(missing)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("flow", self.flow, FLOWS)
 
-    def _takes_gaps(self) -> bool:
-        return getattr(self, "_flow", self.flow) == "nodewise"
+    def _takes_missing(self) -> bool:
+        return factorises(getattr(self, "_flow", self.flow))
 
-    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
-        if self._flow != "nodewise":
-            raise ValueError(
-                f"{method} needs each node's distribution given its parents alone, and "
-                f'flow="{self._flow}" lets further ancestors leak in. Use flow="nodewise".'
-            )
-        return self._module(dtype).flow
+    def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
+        self.dag_, self._flow = bind(dag, labels, n_columns), self.flow
 
-    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
-        self.dag_, self._flow = bind(self.dag, labels, X.shape[1]), self.flow
-        layout = layout_of(X, list(self.dag_), self.column_types)
-        self._fit_numbers(layout, layout.read(X))
+    def _describe(self, layout: Layout, data: Data) -> Table:
+        formulas = []
+        if factorises(self._flow) and self._has_graph:
+            formulas = formulas_along(layout, data, self.column_types, self.dag_)
+        elif factorises(self._flow):
+            self.dag_, formulas = connect_fully(layout, data, self.column_types)
+        return describe_table(layout, data, self.column_types, self.dag_, formulas)
 
-    def _build(self) -> NodewiseDensity | DequantizedDensity:
-        structure = Structure.from_dag(self.dag_, list(self.dag_))
-        common = structure, self._architecture, Generator().manual_seed(self._seed)
-        if self._flow == "nodewise":
-            return NodewiseDensity(NodewiseFlow(*common, self._table.axes()))
+    def _build(self) -> Objective:
+        common = Structure.from_dag(self.dag_, list(self.dag_)), *self._configuration()
+        flow: Any = FLOWS[self._flow]
+        if flow.factorises:
+            return NetworkDensity(flow(*common, self._table.axes()))
         axes = self._ordered_axes(f'flow="{self._flow}"', 'flow="nodewise"')
-        return DequantizedDensity(FLOWS[self._flow](*common), Axes(axes))
+        return DequantizedDensity(flow(*common), axes)
 
-    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
-        x, settings = self._describe(layout, numbers, self.column_types), self._settings()
-        module, data = self._build().to(x.device), {"x": x}
-        if isinstance(module, NodewiseDensity) and x.isnan().any():
-            module, data = self._complete_rows(module, Gaps(x, module), settings)
-        module.initialize(**data)
-        self._run(module, data, settings)
-        self.module_ = module
-        if isinstance(module, NodewiseDensity):
-            _warn_of_exact_functions(module.flow, layout.labels)
+    def _fit_module(self, data: Data, trainer: Trainer) -> Objective:
+        module, data = self._placed(self._build()), self._standardized(data)
+        if module.network is None:
+            fit_flow(module, data, trainer)
+        else:
+            fit_network(module, data, trainer, self._table, asserted=self._has_graph)
+            _warn_of_exact_functions(module.network, self._table.layout.labels)
+        return module
 
-    def _complete_rows(
-        self, pilot: NodewiseDensity, gaps: Gaps, settings: Settings
-    ) -> tuple[Any, dict[str, Tensor]]:
-        """Return a new module, and rows whose gaps a pilot fit has drawn."""
-        noise = FreshNoise(self._seed, gaps.x.device)
-        gaps.start(pilot, noise)
-        data = gaps.completed(pilot, noise)
-        if gaps.informed.any():
-            pilot.initialize(**data)
-            pilot.recipe = replace(pilot.recipe, max_epochs=20, patience=4)
-            self._run_quietly(pilot, data, settings)
-            data = gaps.completed(pilot, noise)
-        return self._build().to(gaps.x.device), data
-
-    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
-        module, data = self.module_, {"x": x}
-        if isinstance(module, NodewiseDensity) and x.isnan().any():
-            data = Gaps(x, module).completed(module, FreshNoise(self._seed, x.device))
-        module.resume()
-        self._run(module, data, settings)
+    def _train_further(self, data: Data, trainer: Trainer) -> None:
+        module, data = self.module_, self._standardized(data)
+        if module.network is None:
+            train_flow(module, data, trainer)
+        else:
+            train_network(module, data, trainer, self._table, self._has_graph)
 
 
 def _warn_of_exact_functions(flow: NodewiseFlow, labels: list) -> None:

@@ -4,21 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
-from torch import Generator, Tensor
+from torch import Tensor
 
-from sklearn_grf.estimators._base import Chunk, to_numpy
-from sklearn_grf.estimators._generative import GenerativeEstimator
+from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._parameters import check_count, documented
+from sklearn_grf.estimators._query import Query
+from sklearn_grf.estimators._streaming import StreamingMixin
+from sklearn_grf.fitting import fit_flow, train_flow
 from sklearn_grf.graph import Structure, bind
-from sklearn_grf.nn._funnel import Funnel, FunnelDensity
-from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.nodes._axes import Axes
-from sklearn_grf.table import Layout, Table, layout_of
-from sklearn_grf.training import Settings
+from sklearn_grf.nn.funnel import Funnel, FunnelDensity
+from sklearn_grf.table import Data, Layout, Table
+from sklearn_grf.training import Trainer
 
 #: The closed-form start costs the cube of the number of columns.
 MAX_COLUMNS = 1000
@@ -26,7 +25,9 @@ MAX_COLUMNS = 1000
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEstimator):
+class FunnelFlow(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingMixin, GraphicalEstimator
+):
     """A nonlinear stand-in for PCA, with an exact likelihood.
 
     An invertible map splits a row into `n_components` coordinates that are kept and others that
@@ -43,6 +44,7 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
     n_components : int, default=2
         The number of coordinates to keep, at most the number of columns.
     $column_types
+    $half_life
     $training
 
     Attributes
@@ -53,7 +55,7 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
 
     Notes
     -----
-    Categories, missing cells, evidence and interventions are not supported, and ties are
+    Categories, missing values, evidence and interventions are not supported, and ties are
     dequantised. A curve that is closed or tightly wound may stay folded.
 
     Examples
@@ -70,21 +72,10 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
 
     n_components: int = 2
 
-    _no_gaps = "FunnelFlow needs every cell: impute first, for instance with GraphicalImputer."
-
-    @documented
-    def score_samples(self, X: Any) -> NDArray:
-        """Return the log-density of each whole row, in the columns' own units.
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        return self._exact_scores(X)
+    _missing_advice = (
+        "FunnelFlow needs every value: impute first, for instance with GraphicalImputer."
+    )
+    _network_advice = "FunnelFlow mixes the columns. Use GraphicalFlowDensity or SIReNVAE."
 
     @documented
     def transform(self, X: Any) -> NDArray:
@@ -133,44 +124,47 @@ class FunnelFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeEs
         super()._check_parameters()
         check_count("n_components", self.n_components)
 
-    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
-        raise ValueError(
-            f"{method} needs each column's distribution given its parents, and FunnelFlow mixes "
-            "the columns. Use GraphicalFlowDensity or SIReNVAE."
-        )
+    def _query(self, evidence: Any, do: Any, seed: int) -> Query:
+        if do:
+            self._network("sample with do=")
+        return super()._query(evidence, do, seed)
 
-    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
-        if self.n_components > X.shape[1]:
+    def _intervened(self, X: Any, intervened: Any) -> None:
+        if intervened is not None:
+            self._network("intervened")
+
+    def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
+        if self.n_components > n_columns:
             raise ValueError(
-                f"n_components={self.n_components} is more than the n_features={X.shape[1]} of X."
+                f"n_components={self.n_components} is more than the n_features={n_columns} of X."
             )
-        if X.shape[1] > MAX_COLUMNS:
+        if n_columns > MAX_COLUMNS:
             raise ValueError(
-                f"X has {X.shape[1]:,} columns, above FunnelFlow's limit of {MAX_COLUMNS:,}. "
+                f"X has {n_columns:,} columns, above FunnelFlow's limit of {MAX_COLUMNS:,}. "
                 "Reduce them with PCA first."
             )
-        self.dag_ = bind([] if self.dag is None else self.dag, labels, X.shape[1])
+        self.dag_ = bind([] if dag is None else dag, labels, n_columns)
         self.n_components_ = int(self.n_components)
-        layout = layout_of(X, list(self.dag_), self.column_types)
-        self._fit_numbers(layout, layout.read(X))
+
+    def _describe(self, layout: Layout, data: Data) -> Table:
+        # The columns get mixed, so none may be warped whose relation to the others is linear.
+        columns = range(self.n_features_in_)
+        others = [[other for other in columns if other != j] for j in columns]
+        return Table.fit(layout, data, self.column_types, others)
+
+    def _canonical(self, data: Data, layout: Layout) -> Data:
+        if data.intervened.any():
+            raise ValueError(f"intervened needs a term for each column. {self._network_advice}")
+        return super()._canonical(data, layout)
 
     def _build(self) -> FunnelDensity:
         structure = Structure.from_dag(self.dag_, list(self.dag_))
-        axes = self._ordered_axes("FunnelFlow", "SIReNVAE")
-        generator = Generator().manual_seed(self._seed)
-        funnel = Funnel(structure, self._architecture, generator, self.n_components_)
-        return FunnelDensity(funnel, Axes(axes))
+        funnel = Funnel(structure, *self._configuration(), self.n_components_)
+        return FunnelDensity(funnel, self._ordered_axes("FunnelFlow", "SIReNVAE"))
 
-    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
-        # The columns get mixed, so none may be warped whose relation to the others is linear.
-        columns = range(numbers.shape[1])
-        others = [[other for other in columns if other != j] for j in columns]
-        self._table = Table.fit(layout, numbers, self.column_types, others)
-        x = self._training_values(numbers)
-        self.module_ = self._build().to(x.device)
-        self.module_.initialize(x)
-        self._train_further(x, numbers, None, self._settings())
+    def _fit_module(self, data: Data, trainer: Trainer) -> FunnelDensity:
+        fit_flow(module := self._placed(self._build()), self._standardized(data), trainer)
+        return module
 
-    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
-        self.module_.resume()
-        self._run(self.module_, {"x": x}, settings)
+    def _train_further(self, data: Data, trainer: Trainer) -> None:
+        train_flow(self.module_, self._standardized(data), trainer)

@@ -1,9 +1,8 @@
-"""What the estimators that learn a distribution share: sampling, queries and learning in chunks."""
+"""What the estimators that learn a distribution share: scores, draws and queries."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,23 +13,14 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from sklearn_grf.estimators._base import (
-    CHUNK_CELLS,
-    Chunk,
-    GraphicalEstimator,
-    chunks,
-    draw_seed,
-    to_numpy,
-    weighted_mean,
-)
+from sklearn_grf.estimators._base import Chunk, Mixin, batches, draw_seed, to_numpy, weighted_mean
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.estimators._query import Query
-from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.nodes._axes import Axis
+from sklearn_grf.graph import check_determined
+from sklearn_grf.nn.inference import condition, draw_by_rejection
+from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
-from sklearn_grf.nn.queries._conditioning import condition
-from sklearn_grf.nn.queries._rejection import draw_by_rejection
-from sklearn_grf.table import Layout, Table, column_labels, row_index
+from sklearn_grf.table import CHUNK_VALUES, Table, check_intervened, column_labels, row_index
 
 # Evidence is answered in independent runs of this many particles.
 _N_PARTICLES = 4096
@@ -38,43 +28,14 @@ _N_PARTICLES = 4096
 # A run whose particles did not mix is made again with more Metropolis steps in each stage.
 _N_MOVES = (9, 60)
 
-# How many of the model's own draws may stand in for earlier chunks.
-_MAX_REPLAY = 20_000
-# Such draws also make up a shorter chunk, which would otherwise overrule all before it.
-_MIN_CHUNK = 300
 
-
-@dataclass(repr=False, eq=False, kw_only=True)
-class GenerativeEstimator(GraphicalEstimator):
-    """The base of the estimators that model the table itself."""
-
-    column_types: Any = None
+class GenerativeMixin(Mixin):
+    """The methods of an estimator that models the table itself."""
 
     @documented
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from one more chunk of rows, for as long as its own validation rows gain.
-
-        The first call is `fit`. If a later chunk brings a new category, has drifted, or dwarfs
-        all before it, the model is fitted anew to that chunk and to its own draws, which stand
-        in for the earlier ones. Such draws also make up a chunk of under 300 rows, which so
-        teaches little. No rows are kept.
-
-        Parameters
-        ----------
-        $X
-        $y
-
-        Returns
-        -------
-        self
-        """
-        self._check_parameters()
-        if not self.__sklearn_is_fitted__():
-            return self._atomically(lambda new: new._start(X, y))
-        return self._atomically(lambda new: new._learn_chunk(X))
-
-    @documented
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, intervened: Any = None
+    ) -> float:
         """Return the mean of `score_samples`. Higher is better.
 
         Parameters
@@ -82,15 +43,41 @@ class GenerativeEstimator(GraphicalEstimator):
         $X
         $y
         $sample_weight
+        $intervened
 
         Returns
         -------
         float
         """
-        return weighted_mean(self.score_samples(X), sample_weight)
+        return weighted_mean(self.score_samples(X, intervened), sample_weight)
 
-    def score_samples(self, X: Any) -> NDArray:
-        raise NotImplementedError
+    @documented
+    def score_samples(self, X: Any, intervened: Any = None) -> NDArray:
+        """Return the log-density of each row, in the columns' own units.
+
+        A category counts with its probability, and a tied number with its bin's probability over
+        the bin's width. Missing values are integrated out.
+
+        Parameters
+        ----------
+        $X
+        $intervened
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        X = self._checked(X)
+        mask = self._intervened(X, intervened)
+
+        def total(module: Any, chunk: Chunk) -> NDArray:
+            if mask is None:
+                terms = module.log_prob(chunk.values, self._seed)
+                return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
+            terms = module.log_prob(chunk.values, self._seed, mask[chunk.rows])
+            return (to_numpy(terms) + chunk.log_jacobian).sum(axis=1, where=~mask[chunk.rows])
+
+        return self._evaluate(X, total)
 
     @documented
     def sample(
@@ -127,33 +114,28 @@ class GenerativeEstimator(GraphicalEstimator):
         tags.estimator_type = "density_estimator"  # DensityMixin would also hide `score`
         return tags
 
-    # Hooks
-
-    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
-        """Describe the table, and train a new `module_` on it."""
-        raise NotImplementedError
-
-    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
-        """Return the flow over all nodes that queries need, or refuse `method`."""
-        raise NotImplementedError
-
     def _nodes(self) -> Table:
         """Return the description of all nodes, the columns first."""
         return self._table
 
-    def _check_query(self, query: Query) -> None:
-        """Refuse a query that the graph cannot answer."""
+    def _query(self, evidence: Any, do: Any, seed: int) -> Query:
+        """Return a checked query, or refuse one that the graph cannot answer."""
+        query = Query(self._nodes(), evidence, do, np.random.default_rng(seed))
+        labels = self._table.layout.labels
+        if (columns := [labels[j] for j in query.do if j < len(labels)]) and not self._has_graph:
+            raise ValueError(
+                f"The effect of setting {columns[0]!r} depends on what causes what, and this model "
+                "was fitted with dag=None, which does not say. Pass the graph, as in "
+                f"{type(self).__name__}([('cause', 'effect'), ...]), or dag=DAGSearch() to learn "
+                "it. To see a value rather than set it, use evidence=."
+            )
+        if columns:
+            check_determined(self.dag_, columns)
+        return query
 
-    # Shared by the subclasses
-
-    def _exact_scores(self, X: Any) -> NDArray:
-        """Return each row's log-density, where the module has a `log_prob`."""
-
-        def total(module: Any, chunk: Chunk) -> NDArray:
-            terms = module.log_prob(chunk.values, self._seed)
-            return to_numpy(terms.sum(1)) + chunk.log_jacobian.sum(axis=-1)
-
-        return self._evaluate(self._checked(X), total)
+    def _intervened(self, X: Any, intervened: Any) -> NDArray | None:
+        labels = self._table.layout.labels
+        return None if intervened is None else check_intervened(intervened, labels, len(X))
 
     def _ordered_axes(self, model: str, instead: str) -> list[Axis]:
         """Return the columns' axes, for a model that takes no categories."""
@@ -187,7 +169,7 @@ class GenerativeEstimator(GraphicalEstimator):
                 f"X has {z.shape[1]} features, but transform returns {len(names)}: {names[:10]}."
             )
         numbers = np.empty((len(z), self.n_features_in_), order="F")
-        for rows in chunks(len(z), CHUNK_CELLS // (repeats * len(self.dag_))):
+        for rows in batches(len(z), CHUNK_VALUES // (repeats * len(self.dag_))):
             part = torch.from_numpy(z[rows].copy()).to(self._device())
             with torch.no_grad():
                 numbers[rows] = decode(self._module(part.dtype), part)
@@ -198,30 +180,27 @@ class GenerativeEstimator(GraphicalEstimator):
     def _draw_numbers(
         self, n_rows: int, seed: int, evidence: Any = None, do: Any = None
     ) -> NDArray:
-        noise, rng = FreshNoise(seed, self._device()), np.random.default_rng(seed)
-        query = Query(self._nodes(), evidence, do, rng)
-        self._check_query(query)
-        draw, size = self._sampler(query, noise)
+        query = self._query(evidence, do, seed)
+        draw, size = self._sampler(query, FreshNoise(seed, self._device()))
         table = self._table
         is_single = set(table.layout.dtypes) <= {"float32", "Float32"}
         shape = n_rows, len(table.columns)
         numbers = np.empty(shape, np.float32 if is_single else np.float64, order="F")
-        for rows in chunks(n_rows, size):
+        for rows in batches(n_rows, size):
             with torch.no_grad():
                 values = to_numpy(draw(rows.stop - rows.start))
-            for j, column in query.decode(values, range(shape[1])):
-                numbers[rows, j] = column
+            query.decode(values, numbers[rows])
         return numbers
 
     def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:
         """Return a function that draws values, and the most rows to ask it for at once."""
-        size = 4 * CHUNK_CELLS // max(len(self.dag_), 8)
+        size = 4 * CHUNK_VALUES // max(len(self.dag_), 8)
         if not query.evidence and not query.do:
             return lambda n_rows: self._module().sample(n_rows, noise), size
         if not query.evidence:
-            flow = self._joint("sample with do=")
+            flow = self._network("sample with do=")
             return lambda n_rows: flow.sample(n_rows, noise, query.do), size
-        flow = self._joint("sample with evidence=", torch.float64)
+        flow = self._network("sample with evidence=", torch.float64)
         row = torch.from_numpy(query.evidence_row()).to(self._device())
 
         def draw(n_rows: int) -> Tensor:
@@ -239,28 +218,6 @@ class GenerativeEstimator(GraphicalEstimator):
             return answer.draws[0]
 
         return draw, _N_PARTICLES
-
-    # Learning in chunks
-
-    def _learn_chunk(self, X: Any) -> None:
-        X = self._checked(X)
-        if len(X) <= 3 * self._n_rows_seen and self._table.covers(X, self._n_rows_seen):
-            numbers = self._with_replay(self._table.layout.read(X), _MIN_CHUNK - len(X))
-            rate = self.learning_rate or self.module_.recipe.learning_rate / 4
-            settings = self._settings(learning_rate=rate, patience=self.patience or 3)
-            self._resume(numbers, None, settings)
-        else:
-            layout, n_replayed = self._table.layout.extended(X), max(len(X), _MAX_REPLAY // 10)
-            self._fit_numbers(layout, self._with_replay(layout.read(X), n_replayed))
-        self._n_rows_seen += len(X)
-
-    def _with_replay(self, numbers: NDArray, n_rows: int) -> NDArray:
-        """Put up to `n_rows` of the model's own draws before some new rows."""
-        if (n_rows := min(n_rows, self._n_rows_seen, _MAX_REPLAY)) <= 0:
-            return numbers
-        return np.concatenate(
-            [self._draw_numbers(n_rows, self._seed + len(self.history_)), numbers]
-        )
 
 
 def _warn_if_poor(effective_size: float, n_rows: int, far: list) -> None:

@@ -1,6 +1,6 @@
 """Amortised inference in a Bayesian network that is known."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,34 +9,31 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
-from torch import Generator, Tensor
 
-from sklearn_grf.estimators._base import Chunk, draw_seed, to_numpy, weighted_mean
-from sklearn_grf.estimators._latent import LatentEstimator
+from sklearn_grf.estimators._base import (
+    Chunk,
+    GraphicalEstimator,
+    draw_seed,
+    to_numpy,
+    weighted_mean,
+)
+from sklearn_grf.estimators._latent import PosteriorMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
-from sklearn_grf.nn._density import NodewiseDensity
+from sklearn_grf.fitting import PosteriorProblem, fit_posterior, train_posterior
 from sklearn_grf.nn.flows import FLOWS
-from sklearn_grf.nn.latent._chains import run_chains
-from sklearn_grf.nn.latent._inference import Inference, KnownJoint, Support
-from sklearn_grf.nn.latent._posteriors import (
-    GenerativePosterior,
-    NodewisePosterior,
-    NormalizingPosterior,
-)
+from sklearn_grf.nn.latent import Inference, KnownJoint
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
-from sklearn_grf.table import Table, column_labels, layout_of
-from sklearn_grf.training import Settings
+from sklearn_grf.table import Data, Layout, column_labels
+from sklearn_grf.training import Trainer
 
-# The rows of the Markov chains, and of each round of importance resampling.
-_N_CHAINS, _N_RESAMPLED = 4096, 12_000
-_N_ROUNDS = 3
+# A row's ELBO is the mean over this many draws.
 _ELBO_DRAWS = 32
 
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class BNInverter(LatentEstimator):
+class BNInverter(PosteriorMixin, GraphicalEstimator):
     """The posterior of a known network's hidden nodes, learnt once for all observations.
 
     The posterior is a flow on the faithful inverse of the graph. The network is given by its
@@ -83,12 +80,13 @@ class BNInverter(LatentEstimator):
     log_joint: Any = None
     flow: str = "nodewise"
     objective: str = "auto"
-    column_types: Any = None
 
-    _no_gaps = "BNInverter needs every observed node: impute first, or make the node a latent."
+    _missing_advice = (
+        "BNInverter needs every observed node: impute first, or make the node a latent."
+    )
 
     @documented
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:  # type: ignore[override]
         """Fit the posterior. If fitting fails or is interrupted, an earlier fit stays as it was.
 
         Parameters
@@ -97,12 +95,14 @@ class BNInverter(LatentEstimator):
         y : array-like or frame of shape (n_samples, n_latent), default=None
             The latents that each row was simulated with: by name in a frame, else in the order
             of `latent`, or else of their sorted names.
+        sample_weight, groups : array-like of shape (n_samples,), default=None
+            As for `GraphicalFlowDensity`.
 
         Returns
         -------
         self
         """
-        return super().fit(X, y)
+        return super().fit(X, y, sample_weight, groups)
 
     @documented
     def predict(self, X: Any) -> NDArray:
@@ -133,10 +133,13 @@ class BNInverter(LatentEstimator):
         ndarray of shape (n_samples,)
         """
         X = self._checked(X)
-        joint = self._known_joint(self._latents)
+        joint = KnownJoint(self.log_joint, self._table.layout.labels, self._latents.warps)
 
         def elbo(module: Inference, chunk: Chunk) -> NDArray:
-            x, numbers = chunk.values, self._as_tensor(chunk.numbers)
+            x, numbers = (
+                chunk.values,
+                chunk.values.new_tensor(np.array(chunk.numbers), dtype=torch.float64),
+            )
             noise = KeyedNoise.of_rows(x, self._seed)
             return to_numpy(Inference(module.posterior, joint).elbo(x, numbers, _ELBO_DRAWS, noise))
 
@@ -238,99 +241,36 @@ class BNInverter(LatentEstimator):
                 f"not {self.log_joint!r}."
             )
 
-    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
+    def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
         simulated = self._objective() != "elbo"
         if simulated and y is None:
-            self._read_y(y, X)
-        if self.dag is None and self.latent is None and not simulated:
+            self._read_y(y, None)
+        if dag is None and self.latent is None and not simulated:
             raise ValueError("With dag=None, name the hidden nodes of log_joint in latent=[...].")
-        self._bind(labels, X.shape[1], _names_in(y) if simulated else [], known=True)
-        layout = layout_of(X, list(self.dag_)[: X.shape[1]], self.column_types)
-        numbers = layout.read(X)
-        x, settings = self._describe(layout, numbers, self.column_types), self._settings()
+        self._bind_latent(dag, labels, n_columns, _names_in(y) if simulated else [], known=True)
         self._y_was_flat = simulated and np.asarray(y).ndim == 1
         self._flow, self._generative = self.flow, self._objective() != "likelihood"
-        x_start, latents = (x, self._read_y(y, X)) if simulated else self._explore(x, numbers)
-        self._imitate(x_start, latents, settings)
-        if self._flow == "nodewise":
-            for number in range(0 if simulated else _N_ROUNDS):
-                self._imitate(*self._resample(x, numbers, self._seed + number), settings)
-            if not self._generative:
-                return
-            self.module_.posterior.flow.become_posterior()
-        self._train_further(x, numbers, y, settings)
 
-    def _imitate(self, x: Tensor, latents: NDArray, settings: Settings) -> None:
-        """Start a new posterior from rows and their latents, as far as its flow allows."""
-        self._latents = Table.of_latents(self._supports(), latents)
-        z = torch.from_numpy(self._latents.encode(latents)[0]).to(x)
-        self.module_ = self._build().to(x.device)
-        posterior = self.module_.posterior
-        self.module_.is_blank = isinstance(posterior, GenerativePosterior)
-        if isinstance(posterior, NormalizingPosterior):
-            posterior.flow.initialize(z, posterior.indicators(x))
-        elif isinstance(posterior, NodewisePosterior):
-            # The forward divergence separates by node, so each node gets its own stopping.
-            density, data = NodewiseDensity(posterior.flow), {"x": z, "context": x}
-            density.initialize(**data)
-            if self._generative:
-                density.recipe = replace(density.recipe, max_epochs=40, patience=5)
-                self._run_quietly(
-                    density, data, replace(settings, learning_rate=None, batch_size=None)
-                )
-            else:
-                self._run(density, data, settings)
+    def _read(self, layout: Layout, X: Any, y: Any, rows: dict[str, Any]) -> Data:
+        if self._objective() == "elbo":
+            return super()._read(layout, X, y, rows)
+        return Data.of(np.hstack([layout.read(X), self._read_y(y, X)]), list(self.dag_), **rows)
 
     def _build(self) -> Inference:
-        generator = Generator().manual_seed(self._seed)
-        return Inference(self._new_posterior(self._flow, generator, generative=self._generative))
+        options = {"generative": self._generative}
+        return Inference(self._new_posterior(self._flow, *self._configuration(), **options))
 
-    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
-        posterior, data = self.module_.posterior, {"x": x}
-        objective = Inference(posterior)
-        if self._objective() != "elbo":
-            data["z"] = torch.from_numpy(self._latents.encode(self._read_y(y, x))[0]).to(x)
-        if self._objective() != "likelihood":
-            joint, data["numbers"] = self._known_joint(self._latents), self._as_tensor(numbers)
-            z = posterior.sample(x[:500], 4, FreshNoise(self._seed, x.device))
-            joint.check(data["numbers"][:500], z)
-            objective = Inference(posterior, joint)
-        if self._objective() == "elbo":
-            # The ELBO is worst on rare rows, and repeating a row biases no posterior.
-            rarest = x.abs().amax(1).topk(len(x) // 200).indices.repeat(10)
-            data = {name: torch.cat([rows, rows[rarest]]) for name, rows in data.items()}
-        if not isinstance(posterior, NodewisePosterior):
-            objective.recipe = replace(objective.recipe, learning_rate=1e-2, max_epochs=400)
-        objective.is_blank, self.module_.is_blank = self.module_.is_blank, False
-        objective.resume()
-        self._run(objective, data, settings)
+    def _fit_module(self, data: Data, trainer: Trainer) -> Inference:
+        problem = self._problem(data)
+        module, self._latents = fit_posterior(lambda: self._placed(self._build()), problem, trainer)
+        return module
 
-    def _explore(self, x: Tensor, numbers: NDArray) -> tuple[Tensor, NDArray]:
-        """Return some rows, each with a rough draw of its latents."""
-        unscaled = Table.of_latents(self._supports())
-        joint, noise = self._known_joint(unscaled), FreshNoise(self._seed, x.device)
-        rows = np.resize(np.random.default_rng(self._seed).permutation(len(x)), _N_CHAINS)
-        seen = self._as_tensor(numbers[rows])
-        start = noise.normal(_N_CHAINS, 1, len(self.latent_names_), like=seen)
-        joint.check(seen, start)
-        z = to_numpy(run_chains(lambda z: joint(seen, z), start, noise)[:, 0])
-        return x[rows], unscaled.decode(z, np.random.default_rng(0), snap=False)
+    def _train_further(self, data: Data, trainer: Trainer) -> None:
+        train_posterior(self.module_, self._latents, self._problem(data), trainer)
 
-    def _resample(self, x: Tensor, numbers: NDArray, seed: int) -> tuple[Tensor, NDArray]:
-        """Return some rows, each with a better draw than the present posterior's own."""
-        rows = np.resize(np.random.default_rng(seed).permutation(len(x)), _N_RESAMPLED)
-        inference = Inference(self.module_.posterior, self._known_joint(self._latents))
-        z = inference.resampled(x[rows], self._as_tensor(numbers[rows]), FreshNoise(seed, x.device))
-        return x[rows], self._decode_latents(z[:, None])[:, 0]
-
-    def _known_joint(self, latents: Table) -> KnownJoint:
-        warps = (column.warp for column in latents.columns if column)
-        supports = (Support(w.lower, w.upper, w.centre, w.scale) for w in warps)
-        named = dict(zip(self.latent_names_, supports, strict=True))
-        return KnownJoint(self.log_joint, self._table.layout.labels, named)
-
-    def _as_tensor(self, numbers: NDArray) -> Tensor:
-        return torch.tensor(np.array(numbers, dtype=np.float64), device=self._device())
+    def _problem(self, data: Data) -> PosteriorProblem:
+        log_joint = None if self._objective() == "likelihood" else self.log_joint
+        return PosteriorProblem(self._table, self._supports(), log_joint, data)
 
     def _read_y(self, y: Any, X: Any) -> NDArray:
         if y is None:

@@ -9,21 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
-from torch import Generator, Tensor
+from torch import Tensor
 
-from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, draw_seed, to_numpy
+from sklearn_grf.estimators._base import Chunk, Mixin, draw_seed, to_numpy
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.graph import Structure, bind_latent, check_size, invert_dag
-from sklearn_grf.nn.latent._posteriors import Posterior, make_posterior
+from sklearn_grf.nn.latent import Posterior, make_posterior
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.table import Table, check_type
 
-# A posterior mean is that of this many draws, in mirrored pairs.
+# A posterior mean is that of this many draws, in antithetic pairs.
 _MEAN_DRAWS = 64
 
 
-class LatentEstimator(TransformerMixin, GraphicalEstimator):
-    """The base of the estimators whose `module_` has a `posterior`."""
+class PosteriorMixin(TransformerMixin, Mixin):
+    """The methods of an estimator whose `module_` has a `posterior`."""
 
     latent: Any
     latent_names_: list
@@ -47,7 +47,7 @@ class LatentEstimator(TransformerMixin, GraphicalEstimator):
     def _posterior_means(self, X: Any) -> NDArray:
         def mean(module: Any, chunk: Chunk) -> NDArray:
             noise = KeyedNoise.of_rows(chunk.values, self._seed)
-            z = self._draw_latents(module, chunk.values, _MEAN_DRAWS, noise, mirrored=True)
+            z = self._draw_latents(module, chunk.values, _MEAN_DRAWS, noise, antithetic=True)
             return self._decode_latents(z).mean(axis=1)
 
         return self._evaluate(self._checked(X), mean, self._cost(_MEAN_DRAWS))
@@ -93,17 +93,19 @@ class LatentEstimator(TransformerMixin, GraphicalEstimator):
         return np.array(list(map(str, self.latent_names_)), dtype=object)
 
     def _draw_latents(
-        self, module: Any, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False
+        self, module: Any, x: Tensor, n_draws: int, noise: Noise, antithetic: bool = False
     ) -> Tensor:
-        return module.posterior.sample(x, n_draws, noise, mirrored)
+        return module.posterior.sample(x, n_draws, noise, antithetic)
 
     def _decode_latents(self, z: Tensor) -> NDArray:
         values = to_numpy(z.flatten(0, 1))
         return self._latents.decode(values, np.random.default_rng(0), snap=False).reshape(z.shape)
 
-    def _bind(self, labels: list | None, n_columns: int, default_names: list, known: bool) -> None:
+    def _bind_latent(
+        self, dag: Any, labels: list | None, n_columns: int, default_names: list, known: bool
+    ) -> None:
         """Set the graphs and the latents' names. `default_names` serve where there is no graph."""
-        dag, latent = self.dag, self.latent
+        latent = self.latent
         if dag is None:
             latent = default_names if latent is None else latent
             n_edges = len(latent) * (2 * n_columns + len(latent) - 1) // 2
@@ -125,9 +127,9 @@ class LatentEstimator(TransformerMixin, GraphicalEstimator):
         }
         return {name: "continuous" if kind == "real" else kind for name, kind in checked.items()}
 
-    def _new_posterior(self, kind: str, generator: Generator, **options: Any) -> Posterior:
+    def _new_posterior(self, kind: str, *configuration: Any, **options: Any) -> Posterior:
         structure = Structure.from_dag(
             self.inverse_dag_, self.latent_names_, self._table.layout.labels
         )
         axes = self._table.axes()
-        return make_posterior(kind, structure, axes, self._architecture, generator, **options)
+        return make_posterior(kind, structure, axes, *configuration, **options)

@@ -21,7 +21,8 @@ _DOCS = {
 dag : graph-like, default=None
     A ``networkx.DiGraph``, an edge list, a dict from node to parents, an adjacency matrix or
     frame (row = parent), a pgmpy model or the path of a graph file. Nodes meet columns by
-    name, or by position where they are integers. None is fully connected.
+    name, or by position where they are integers. A `DAGSearch` learns the graph in `fit`. None is
+    fully connected, and says nothing about causes.
 """,
     "column_types": """
 column_types : str, pair of float or dict, default=None
@@ -70,7 +71,7 @@ random_state : int or RandomState, default=None
     Seeds the weights, the batches and Monte Carlo scores.
 verbose : int, default=1
     0 is silent. 1 shows a progress bar once a fit takes two seconds, on a terminal or in a
-    notebook but not within a search. 2 prints a line for each epoch.
+    notebook. 2 prints a line for each epoch.
 """,
     "fitted": """
 dag_ : networkx.DiGraph
@@ -93,6 +94,25 @@ X : array-like or frame of shape (n_samples, n_features)
     "y": """
 y : None
     Ignored.
+""",
+    "rows": """
+sample_weight : array-like of shape (n_samples,), default=None
+    How much each row counts. A whole number is the same as repeating the row.
+groups : array-like of shape (n_samples,), default=None
+    A label for each row, such as its subject or site. Rows of one group stay on one side of every
+    split. None finds groups in which two continuous columns stay constant.
+intervened : frame, array or dict, default=None
+    True where an experiment set the value: a table like X, or a dict from column to a mask of
+    rows. Such a value informs its children, and not its own mechanism.
+""",
+    "intervened": """
+intervened : frame, array or dict, default=None
+    As in `fit`. Such values are read by their children, and are not scored.
+""",
+    "half_life": """
+half_life : float, default=None
+    For `partial_fit` to forget: the number of later rows that halve a row's weight. None weighs
+    all rows alike.
 """,
     "sample_weight": """
 sample_weight : array-like of shape (n_samples,), default=None

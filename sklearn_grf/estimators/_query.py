@@ -1,6 +1,6 @@
 """Evidence and interventions, from the user's names and units to the flow's."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,16 +84,21 @@ class Query:
             if (column := columns[j]) and column.excess(number)[0] > 0.5
         ]
 
-    def decode(self, values: NDArray, nodes: Iterable[int]) -> Iterator[tuple[int, NDArray]]:
-        """Yield each of `nodes` with its numbers, from rows just drawn under this query."""
-        usual = self._is_usual()
-        for j in nodes:
+    def decode(self, values: NDArray, numbers: NDArray, free: NDArray | None = None) -> None:
+        """Write the raw numbers of rows just drawn under this query, or only the `free` ones."""
+        usual, n_columns = self._is_usual(), numbers.shape[1]
+        for j in range(n_columns) if free is None else np.flatnonzero(free.any(axis=0)).tolist():
             if j in self.do:
-                yield j, self.do[j].numbers
+                new = self.do[j].numbers
             elif j in self.evidence:
-                yield j, self.evidence[j]
+                new = self.evidence[j]
             else:
-                yield j, self.table.decode_column(j, values[:, j], self.rng, snap=True, usual=usual)
+                new = self.table.decode_column(j, values[:, j], self.rng, snap=True, usual=usual)
+            np.copyto(numbers[:, j], new, where=True if free is None else free[:, j])
+        if self.table.formulas:
+            free = np.ones(numbers.shape, dtype=bool) if free is None else free.copy()
+            free[:, [j for j in (*self.do, *self.evidence) if j < n_columns]] = False
+            self.table.enforce(numbers, free, cut=self.do)
 
     def _is_usual(self) -> bool:
         """Return whether the query stays within the training ranges, so that its answers should."""

@@ -1,45 +1,43 @@
 """A variational autoencoder whose prior, decoder and posterior follow a Bayesian network."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
-from sklearn_grf.estimators._base import Chunk, to_numpy
-from sklearn_grf.estimators._latent import LatentEstimator
-from sklearn_grf.estimators._network import NetworkEstimator
+from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
+from sklearn_grf.estimators._imputation import ImputationMixin
+from sklearn_grf.estimators._latent import PosteriorMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
+from sklearn_grf.estimators._streaming import StreamingMixin
+from sklearn_grf.fitting import activity, fit_autoencoder, train_autoencoder
 from sklearn_grf.graph import collapsible_latents, confounded_children
-from sklearn_grf.nn._density import N_PARTICLES, NodewiseDensity, thinned
-from sklearn_grf.nn.flows import FLOWS, NodewiseFlow
-from sklearn_grf.nn.latent._autoencoder import Autoencoder
-from sklearn_grf.nn.latent._bounds import BOUNDS
-from sklearn_grf.nn.latent._models import N_COMPONENTS, JointModel, make_model
-from sklearn_grf.nn.latent._start import start_autoencoder
-from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
-from sklearn_grf.nn.queries._conditioning import condition
-from sklearn_grf.nn.queries._gaps import borrow, filled_in_chunks
-from sklearn_grf.table import Layout, Table, find_label, layout_of
-from sklearn_grf.training import Settings
+from sklearn_grf.nn.densities import N_PARTICLES, NetworkDensity
+from sklearn_grf.nn.flows import FLOWS, factorises
+from sklearn_grf.nn.inference import condition
+from sklearn_grf.nn.latent import BOUNDS, N_COMPONENTS, Autoencoder, make_model
+from sklearn_grf.nn.noise import KeyedNoise, Noise
+from sklearn_grf.table import Data, Layout, Table, find_label
+from sklearn_grf.training import Trainer
 
 #: The closed-form start costs the cube of the number of nodes.
 MAX_NODES = 3000
 
+# The thesis's threshold of activity.
 _INACTIVE = 0.01
+# An expected row is the mean of this many stratified draws.
 _DECODE_DRAWS = 64
-# Enough rows for a rough estimate.
-_FEW_ROWS = 2000
 
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class SIReNVAE(LatentEstimator, NetworkEstimator):
+class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimator):
     """A Bayesian network with hidden nodes, learnt from the graph and the observed columns.
 
     A learnt latent is identified at best up to a monotone map, and one with a single child not
@@ -53,7 +51,7 @@ class SIReNVAE(LatentEstimator, NetworkEstimator):
         The number of latents where ``dag=None``. They are fully connected, and are the only
         parents of every column.
     prior : {"nodewise", "normal", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
-        The flow of the latents, or "normal" for independent standard ones. Missing cells and
+        The flow of the latents, or "normal" for independent standard ones. Missing values and
         queries need "nodewise", with a built-in decoder.
     posterior : str, default="nodewise"
         Likewise the flow on the inverted graph, or "normal" for the plain VAE's encoder.
@@ -74,6 +72,7 @@ class SIReNVAE(LatentEstimator, NetworkEstimator):
     warmup_nodes : "auto", "all" or list, default="auto"
         The latents to warm up. "auto" takes those with no observed child, and roots that share
         a child.
+    $half_life
     $training
 
     Attributes
@@ -110,18 +109,22 @@ class SIReNVAE(LatentEstimator, NetworkEstimator):
     warmup_epochs: int = 0
     warmup_nodes: Any = "auto"
 
-    _no_gaps = 'Missing cells need prior="nodewise" and a built-in decoder; else impute first.'
+    _missing_advice = (
+        'Missing values need prior="nodewise" and a built-in decoder; else impute first.'
+    )
+    _network_advice = 'Use prior="nodewise" with a built-in decoder.'
 
     @documented
-    def score_samples(self, X: Any) -> NDArray:
+    def score_samples(self, X: Any, intervened: Any = None) -> NDArray:
         """Estimate the log-density of each row, by importance sampling.
 
         The estimate is a lower bound in expectation, and rises with `n_score_samples`. A row
-        with missing cells is integrated by sequential Monte Carlo instead.
+        with missing values is integrated by sequential Monte Carlo instead.
 
         Parameters
         ----------
         $X
+        $intervened
 
         Returns
         -------
@@ -129,14 +132,24 @@ class SIReNVAE(LatentEstimator, NetworkEstimator):
         """
         X = self._checked(X)
         check_count("n_score_samples", self.n_score_samples)
+        mask = self._intervened(X, intervened)
+        mask = np.broadcast_to(False, X.shape) if mask is None else mask
 
         def evidence(module: Autoencoder, chunk: Chunk) -> NDArray:
             x, noise = chunk.values, KeyedNoise.of_rows(chunk.values, self._seed)
-            scores = module.evidence(x.nan_to_num(0), "iwae", int(self.n_score_samples), noise)
+            was_set = np.pad(mask[chunk.rows], ((0, 0), (0, len(self.latent_names_))))
+            scored = x.new_tensor(~was_set)
+            n_draws, own = int(self.n_score_samples), scored[:, : x.shape[1]]
+            scores = module.evidence(
+                x.nan_to_num(0), "iwae", n_draws, noise, scored=own if was_set.any() else None
+            )
             if (partial := x.isnan().any(1)).any():
-                density = NodewiseDensity(self._joint("A missing cell", x.dtype))
-                scores[partial] = density.log_prob(self._padded(x[partial]), self._seed).sum(1)
-            return to_numpy(scores) + chunk.log_jacobian.sum(axis=-1)
+                density = NetworkDensity(self._network("A missing value", x.dtype))
+                terms = density.log_prob(
+                    self._padded(x[partial]), self._seed, was_set[to_numpy(partial)]
+                )
+                scores[partial] = (terms * scored[partial]).sum(1)
+            return to_numpy(scores) + (chunk.log_jacobian * ~mask[chunk.rows]).sum(axis=1)
 
         return self._evaluate(X, evidence, self._cost(self.n_score_samples))
 
@@ -183,101 +196,73 @@ class SIReNVAE(LatentEstimator, NetworkEstimator):
         if not isinstance(self.warmup_nodes, list | tuple | set):
             check_choice("warmup_nodes, if not a list,", self.warmup_nodes, ("auto", "all"))
 
-    def _takes_gaps(self) -> bool:
-        if hasattr(self, "_parts"):
-            return self._parts["prior"] == "nodewise" and self._parts["decoder"] != "module"
-        return self.prior == "nodewise" and isinstance(self.decoder, str)
+    def _takes_missing(self) -> bool:
+        parts = getattr(self, "_parts", None) or self._name_parts()
+        return factorises(parts["prior"]) and parts["decoder"] != "module"
 
-    def _set_up(self, X: Any, y: Any, labels: list | None) -> None:
-        self._bind(labels, X.shape[1], _fresh_names(self.n_components, labels or []), known=False)
+    def _name_parts(self) -> dict[str, str]:
+        decoder = self.decoder if isinstance(self.decoder, str) else "module"
+        return {"prior": self.prior, "posterior": self.posterior, "decoder": decoder}
+
+    def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
+        names = _fresh_names(self.n_components, labels or [])
+        self._bind_latent(dag, labels, n_columns, names, known=False)
         if len(self.dag_) > MAX_NODES:
             raise ValueError(
                 f"The graph has {len(self.dag_):,} nodes, above SIReNVAE's limit of "
                 f"{MAX_NODES:,}. Fit its parts on their own, or use fewer columns."
             )
-        decoder = self.decoder if isinstance(self.decoder, str) else "module"
-        self._parts = {"prior": self.prior, "posterior": self.posterior, "decoder": decoder}
-        self._latents = Table.of_latents(self._supports())
-        layout = layout_of(X, list(self.dag_)[: X.shape[1]], self.column_types)
-        if decoder != "mixture":
-            layout = layout.with_binary_columns(layout.read(X))
-        self._fit_numbers(layout, layout.read(X))
+        self._parts, self._latents = self._name_parts(), Table.of_latents(self._supports())
+
+    def _learn(self, layout: Layout, data: Data) -> None:
+        if self._parts["decoder"] != "mixture":
+            layout = layout.with_binary_columns(data.values[data.weight > 0])
+        super()._learn(layout, data)
 
     def _build(self) -> Autoencoder:
-        generator, parts = Generator().manual_seed(self._seed), self._parts
+        configuration, parts = self._configuration(), self._parts
         decoder = self.decoder if parts["decoder"] == "module" else parts["decoder"]
-        axes = self._table.axes()
-        model = make_model(self.dag_, axes, parts["prior"], decoder, self._architecture, generator)
-        return Autoencoder(
-            model, self._new_posterior(parts["posterior"], generator, n_components=N_COMPONENTS)
+        model = make_model(self.dag_, self._table.axes(), parts["prior"], decoder, *configuration)
+        posterior = self._new_posterior(
+            parts["posterior"], *configuration, n_components=N_COMPONENTS
         )
+        return Autoencoder(model, posterior)
 
-    def _fit_numbers(self, layout: Layout, numbers: NDArray) -> None:
-        x, settings = self._describe(layout, numbers, self.column_types), self._settings()
-        noise = FreshNoise(self._seed, x.device)
-        filled = borrow(x, noise)
-        for number in range(3 if x.isnan().any() else 0):
-            self.module_ = self._build().to(x.device)
-            start_autoencoder(self.module_, filled, noise)
-            filled = self._completed(
-                x if number == 2 else thinned(x, _FEW_ROWS), self._seed + number
-            )
-        self.module_ = self._build().to(x.device)
-        start_autoencoder(self.module_, filled, noise)
-        if x.isnan().any():
-            self._prepare()
-            self._run_quietly(self.module_, {"x": filled}, replace(settings, patience=3))
-        self._train_further(x, numbers, None, settings)
+    def _fit_module(self, data: Data, trainer: Trainer) -> Autoencoder:
+        self._train(module := self._placed(self._build()), fit_autoencoder, data, trainer)
+        return module
 
-    def _train_further(self, x: Tensor, numbers: NDArray, y: Any, settings: Settings) -> None:
-        x = self._completed(x, self._seed)
-        self._prepare()
-        self._run(self.module_, {"x": x}, settings)
-        self.activity_ = self.module_.activity(thinned(x, _FEW_ROWS), self._seed)
-        active = zip(self.latent_names_, self.activity_ > _INACTIVE, strict=True)
-        self.inactive_latents_ = [name for name, is_active in active if not is_active]
+    def _train_further(self, data: Data, trainer: Trainer) -> None:
+        self._train(self.module_, train_autoencoder, data, trainer)
 
-    def _prepare(self) -> None:
-        module, names = self.module_, self.latent_names_
+    def _train(self, module: Autoencoder, fit: Callable, data: Data, trainer: Trainer) -> None:
+        names, data = self.latent_names_, self._standardized(data)
         module.bound, module.n_draws = self.objective, int(self.n_importance_samples)
         if isinstance(self.warmup_nodes, str):
             warm = names if self.warmup_nodes == "all" else collapsible_latents(self.dag_, names)
         else:
             warm = [find_label(name, names, "warmup_nodes", "latent") for name in self.warmup_nodes]
         module.warm, module.warmup_epochs = [name in warm for name in names], self.warmup_epochs
-        module.resume()
-
-    def _completed(self, x: Tensor, seed: int) -> Tensor:
-        """Return x with one draw in its gaps, under the present model."""
-        if not (partial := x.isnan().any(1)).any():
-            return x
-        noise = FreshNoise(seed, x.device)
-        filled = filled_in_chunks(self.module_.model.flow, self._padded(x[partial]), noise)
-        return x.index_put((partial,), filled[:, : x.shape[1]])
+        fit(module, data, trainer)
+        self.activity_ = activity(module, data, trainer)
+        is_active = zip(names, self.activity_ > _INACTIVE, strict=True)
+        self.inactive_latents_ = [name for name, active in is_active if not active]
 
     def _draw_latents(
-        self, module: Any, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False
+        self, module: Any, x: Tensor, n_draws: int, noise: Noise, antithetic: bool = False
     ) -> Tensor:
-        z = module.posterior.sample(x.nan_to_num(0), n_draws, noise[:], mirrored)
+        z = module.posterior.sample(x.nan_to_num(0), n_draws, noise[:], antithetic)
         if (partial := x.isnan().any(1)).any():
             rows, size = self._padded(x[partial]), max(n_draws, N_PARTICLES // 2)
             answer = condition(module.model.flow, rows, size, noise[partial], n_draws=n_draws)
             z[partial] = answer.draws[..., x.shape[1] :]
         return z
 
-    def _joint(self, method: str, dtype: torch.dtype = torch.float32) -> NodewiseFlow:
-        if not isinstance(model := self._module(dtype).model, JointModel):
-            raise ValueError(
-                f"{method} needs each node's distribution given its parents alone. Use "
-                'prior="nodewise" with a built-in decoder.'
-            )
-        return model.flow
-
     def _nodes(self) -> Table:
         return self._table.joined(self._latents)
 
-    def _check_query(self, query: Query) -> None:
-        columns = self._table.layout.labels
+    def _query(self, evidence: Any, do: Any, seed: int) -> Query:
+        query, columns = super()._query(evidence, do, seed), self._table.layout.labels
         for node in (columns[j] for j in query.do if j < len(columns)):
             for child, link in confounded_children(self.dag_, self.latent_names_, node).items():
                 raise ValueError(
@@ -285,6 +270,7 @@ class SIReNVAE(LatentEstimator, NetworkEstimator):
                     f"to its child {child!r} ({link}), so models that fit the data equally well "
                     "disagree about it. Measure such a cause, or a node between the two."
                 )
+        return query
 
 
 def _fresh_names(count: int, taken: list[Hashable]) -> list[str]:

@@ -1,5 +1,6 @@
-"""Estimators that put a fitted density to one use: filling gaps, or finding faults."""
+"""Estimators that put a fitted density to one use: filling missing values, or finding faults."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,20 @@ from sklearn.base import (
     TransformerMixin,
     clone,
 )
-from sklearn.utils import Tags, check_random_state
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_grf.estimators._base import draw_seed
 from sklearn_grf.estimators._density import GraphicalFlowDensity
 from sklearn_grf.estimators._parameters import check_between, check_flag, documented
-from sklearn_grf.table import as_table, like, take_rows
+from sklearn_grf.nn.flows import factorises
+from sklearn_grf.nn.weights import effective_size
+from sklearn_grf.table import Data, as_table, layout_of, like
+
+# One fold in this many sets a detector's threshold.
+_N_FOLDS = 5
 
 
 class _DensityWrapper(MetaEstimatorMixin, BaseEstimator):
@@ -43,30 +51,40 @@ class _DensityWrapper(MetaEstimatorMixin, BaseEstimator):
         return tags
 
     def _new_estimator(self) -> GraphicalFlowDensity:
+        """Return an estimator to fit, or the one within a `FrozenEstimator`."""
         estimator = GraphicalFlowDensity() if self.estimator is None else self.estimator
+        estimator = estimator.estimator if self._is_frozen else estimator
         if not isinstance(estimator, GraphicalFlowDensity):
             raise ValueError(
                 f"estimator must be a GraphicalFlowDensity, not {estimator!r}. To use a graph, "
                 f"write {type(self).__name__}(GraphicalFlowDensity(dag))."
             )
-        if estimator.flow != "nodewise":
+        if not factorises(estimator.flow):
             raise ValueError(
                 f"{type(self).__name__} needs each node's distribution given its parents alone, "
                 f'which flow={estimator.flow!r} does not have. Use flow="nodewise".'
             )
+        if self._is_frozen:
+            check_is_fitted(estimator)
+            return copy.copy(estimator)  # which a later fit of the original leaves as it is
         estimator = clone(estimator)
         seed = estimator.random_state if self.random_state is None else self.random_state
         return estimator.set_params(random_state=seed)
 
+    @property
+    def _is_frozen(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator)
+
 
 @documented
 class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
-    """Fill missing cells from their distribution given the rest of the row.
+    """Fill missing values from their distribution given the rest of the row.
 
     Parameters
     ----------
     estimator : GraphicalFlowDensity, default=None
-        The model to fit, with its graph. None is fully connected.
+        The model to fit, with its graph. None is fully connected. A fitted model within a
+        ``FrozenEstimator`` is used as it is.
     sample_posterior : bool, default=False
         Whether to fill with a joint draw, rather than with means and likeliest categories. Rows
         that are alike get independent draws. For several tables from one fit, call
@@ -100,25 +118,38 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
         self.random_state = random_state
 
     @documented
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the density, integrating over the missing cells.
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        intervened: Any = None,
+    ) -> Self:
+        """Fit the density, integrating over the missing values.
 
         Parameters
         ----------
         $X
         $y
+        $rows
 
         Returns
         -------
         self
         """
         check_flag("sample_posterior", self.sample_posterior)
-        self.estimator_ = self._new_estimator().fit(X)
+        estimator = self._new_estimator()
+        if self._is_frozen:
+            estimator._checked(X)
+        else:
+            estimator.fit(X, None, sample_weight, groups, intervened)
+        self.estimator_ = estimator
         return self
 
     @documented
     def transform(self, X: Any) -> Any:
-        """Return X with its missing cells filled.
+        """Return X with its missing values filled.
 
         Parameters
         ----------
@@ -141,16 +172,17 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
     """Flag new rows in which some node does not follow from its parents, and say which.
 
     A row's score is the log of the chance that a normal row would have some cell as far out in
-    its tail as this row's worst. That is free of units and of the number of missing cells. As
+    its tail as this row's worst. That is free of units and of the number of missing values. As
     with ``LocalOutlierFactor(novelty=True)``, fit on normal rows and predict on new ones.
 
     Parameters
     ----------
     estimator : GraphicalFlowDensity, default=None
-        The model to fit, with its graph. None is fully connected.
+        The model to fit, with its graph. None is fully connected. A fitted model within a
+        ``FrozenEstimator`` is used as it is.
     contamination : float, default=0.05
         The share of normal rows to flag, at most 0.5. The threshold is set on a fifth of the
-        rows, which the model is not fitted to.
+        rows, which the model is not fitted to; for a frozen model, on all of them.
     random_state : int or RandomState, default=None
         If given, it replaces the estimator's.
 
@@ -188,13 +220,21 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
         self.random_state = random_state
 
     @documented
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        intervened: Any = None,
+    ) -> Self:
         """Fit the density to normal rows, and set the threshold on others.
 
         Parameters
         ----------
         $X
         $y
+        $rows
 
         Returns
         -------
@@ -202,17 +242,26 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
         """
         check_between("contamination", self.contamination, 0, 0.5, also=(0.5,))
         estimator, X = self._new_estimator(), as_table(X, self)
-        if len(X) < 3:
-            raise ValueError(f"X has {len(X)} sample(s), and a threshold needs at least 3 rows.")
-        order = check_random_state(estimator.random_state).permutation(len(X))
-        held_out, rest = np.split(order, [max(len(X) // 5, 1)])
-        estimator.fit(take_rows(X, np.sort(rest)))
-        scores = _row_scores(*estimator._tail_probabilities(take_rows(X, held_out))[1:])
-        # A new row falls below the k-th least of n scores with chance k / (n + 1). Where even the
-        # least is too common, the model's own tail probabilities carry on from it.
-        offset = np.quantile(scores, self.contamination, method="weibull")
-        offset += min(0, np.log(self.contamination * (len(scores) + 1)))
-        self.estimator_, self.offset_ = estimator, float(offset)
+        rows, seed = (sample_weight, groups, intervened), draw_seed(estimator.random_state)
+        if self._is_frozen:
+            layout, X = estimator._table.layout, estimator._checked(X)
+            held_out = Data.of(layout.read(X), layout.labels, *rows).canonical(seed)
+        else:
+            labels = estimator._name_columns(X) or list(range(X.shape[1]))
+            layout = layout_of(X, labels, estimator.column_types)
+            data = Data.of(layout.read(X), labels, *rows).canonical(seed)
+            if len(data) < 3:
+                raise ValueError(
+                    f"X has {len(data)} sample(s), and a threshold needs at least 3 rows."
+                )
+            rest, held_out = data[data.folds(_N_FOLDS) > 0], data[data.folds(_N_FOLDS) == 0]
+            estimator.fit(layout.write(rest.values), None, rest.weight, rest.group, rest.intervened)
+        _, tails, missing = estimator._tail_probabilities(layout.write(held_out.values))
+        scores = _row_scores(tails, missing | held_out.intervened)
+        self.estimator_, self.offset_ = (
+            estimator,
+            _threshold(scores, held_out.weight, self.contamination),
+        )
         return self
 
     @documented
@@ -230,11 +279,11 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
         Returns
         -------
         array or frame of shape (n_samples, n_features)
-            A frame if X is one. Missing cells have NaN.
+            A frame if X is one. Missing values have NaN.
         """
         check_is_fitted(self)
-        X, tails, gaps = self.estimator_._tail_probabilities(X)
-        return like(X, np.where(gaps, np.nan, tails), list(self.estimator_.dag_))
+        X, tails, missing = self.estimator_._tail_probabilities(X)
+        return like(X, np.where(missing, np.nan, tails), list(self.estimator_.dag_))
 
     @documented
     def score_samples(self, X: Any) -> NDArray:
@@ -285,7 +334,19 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
         raise NotImplementedError
 
 
-def _row_scores(tails: NDArray, gaps: NDArray) -> NDArray:
+def _threshold(scores: NDArray, weight: NDArray, share: float) -> float:
+    """Return the score that a new row falls below with the chance `share`.
+
+    It falls below the k-th least of n scores with chance k / (n + 1). Where even the least is too
+    common, the model's own tail probabilities carry on from it.
+    """
+    order, size = scores.argsort(), effective_size(weight)
+    mass = weight[order] * size / weight.sum()
+    chances = (np.cumsum(mass) - mass / 2 + 0.5) / (size + 1)
+    return float(np.interp(share, chances, scores[order]) + min(0, np.log(share / chances[0])))
+
+
+def _row_scores(tails: NDArray, missing: NDArray) -> NDArray:
     """Return log(1 - (1 - p)^m) for the least p of a row's m known cells: Sidak's correction."""
-    least = np.where(gaps, 1, tails.astype(np.float64)).min(axis=1).clip(min=1e-300)
-    return np.log(-np.expm1(xlog1py((~gaps).sum(axis=1).clip(min=1), -least)))
+    least = np.where(missing, 1, tails.astype(np.float64)).min(axis=1).clip(min=1e-300)
+    return np.log(-np.expm1(xlog1py((~missing).sum(axis=1).clip(min=1), -least)))

@@ -1,1 +1,28 @@
-"""Fitting, as plain functions from data to modules."""
+"""Fitting, as plain functions that take a module, canonical rows and a trainer.
+
+`fit_network` is the default fit, and the place to begin reading.
+"""
+
+from sklearn_grf.fitting._autoencoder import activity, fit_autoencoder, train_autoencoder
+from sklearn_grf.fitting._description import connect_fully, describe_table, formulas_along
+from sklearn_grf.fitting._flows import fit_flow, train_flow
+from sklearn_grf.fitting._network import fit_network, train_network
+from sklearn_grf.fitting._posterior import PosteriorProblem, fit_posterior, train_posterior
+from sklearn_grf.fitting._stream import Stream
+
+__all__ = [
+    "PosteriorProblem",
+    "Stream",
+    "activity",
+    "connect_fully",
+    "describe_table",
+    "fit_autoencoder",
+    "fit_flow",
+    "fit_network",
+    "fit_posterior",
+    "formulas_along",
+    "train_autoencoder",
+    "train_flow",
+    "train_network",
+    "train_posterior",
+]

@@ -1,6 +1,6 @@
 """A DAG reduced to positions, which is all that a torch module needs to know of it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,6 +51,15 @@ class Structure:
             for parent in parents:
                 children[parent].append(node)
         return tuple(map(tuple, children))
+
+    def descendants(self, nodes: Iterable[int]) -> tuple[int, ...]:
+        """Return `nodes` and all their descendants, in rising order."""
+        found, waiting = set(nodes), list(nodes)
+        while waiting:
+            new = set(self.children[waiting.pop()]) - found
+            found |= new
+            waiting += new
+        return tuple(sorted(found))
 
     @cached_property
     def generations(self) -> tuple[tuple[int, ...], ...]:

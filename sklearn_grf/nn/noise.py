@@ -56,26 +56,28 @@ class KeyedNoise(Noise):
     def of_rows(cls, rows: Tensor, seed: int) -> "KeyedNoise":
         """Key each row of a matrix on its content."""
         bits = (rows.detach().float().nan_to_num(math.pi) + 0.0).view(torch.int32).long()
-        columns = _hash(torch.arange(1, rows.shape[1] + 1, device=rows.device) + (seed << 24))
-        return cls(_hash(bits + columns).sum(1))
+        columns = hash_integers(
+            torch.arange(1, rows.shape[1] + 1, device=rows.device) + (seed << 24)
+        )
+        return cls(hash_integers(bits + columns).sum(1))
 
     def uniform(self, *shape: int, like: Tensor) -> Tensor:
-        self.keys = _hash(self.keys + 1)
+        self.keys = hash_integers(self.keys + 1)
         counter = torch.arange(math.prod(shape[1:]), device=like.device) * _GOLDEN_RATIO
-        bits = _hash(self.keys[:, None] + counter) >> 41
+        bits = hash_integers(self.keys[:, None] + counter) >> 41
         return ((bits.to(like.dtype) + (2**22 + 0.5)) / 2**23).view(shape)
 
     def __getitem__(self, rows: Tensor | slice) -> "KeyedNoise":
         return KeyedNoise(self.keys[rows])
 
     def fork(self, labels: Tensor) -> "KeyedNoise":
-        return KeyedNoise(_hash(self.keys ^ _hash(labels + _GOLDEN_RATIO)))
+        return KeyedNoise(hash_integers(self.keys ^ hash_integers(labels + _GOLDEN_RATIO)))
 
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 
 
-def _hash(x: Tensor) -> Tensor:
+def hash_integers(x: Tensor) -> Tensor:
     """Mix 64-bit integers by shifts and wrapping products, with SplitMix64's multipliers."""
     x = (x ^ ((x >> 30) & (2**34 - 1))) * (0xBF58476D1CE4E5B9 - 2**64)
     return (x ^ ((x >> 27) & (2**37 - 1))) * (0x94D049BB133111EB - 2**64)

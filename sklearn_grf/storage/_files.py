@@ -1,21 +1,28 @@
-"""Write and read a model file: safetensors, with the model's description in its metadata."""
+"""Write and read a model file: safetensors, with a description of the model as one of its arrays."""
 
+import hashlib
 import json
 import os
 import uuid
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.numpy
+import torch
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_grf.storage._codec import ESTIMATORS, Decoder, Encoder
+from sklearn_grf.storage._decoding import Decoder
+from sklearn_grf.storage._encoding import Encoder
+from sklearn_grf.storage._format1 import Format1Decoder
+from sklearn_grf.storage._schema import ESTIMATORS
 
 #: Raise this whenever a file's meaning changes, and teach `load` to migrate the older ones.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_VERSION_KEY, _MODEL_KEY = "sklearn_grf_format", "model"
+_VERSION_KEY, _MODEL_KEY, _CHECKSUM_KEY = "sklearn_grf_format", "model", "sha256"
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
@@ -41,15 +48,17 @@ def save(model: Any, path: str | os.PathLike) -> None:
     ...     load(f"{folder}/model.safetensors").score([[0.3]]) == model.score([[0.3]])
     True
     """
-    if type(model) not in ESTIMATORS.values():
+    if type(model) not in [own for own, _ in ESTIMATORS.values()]:
         raise TypeError(
             f"save takes one of {sorted(ESTIMATORS)}, not a {type(model).__name__}. Save the "
             "step of a pipeline or the best_estimator_ of a search, or use joblib for the whole."
         )
     check_is_fitted(model)
     encoder = Encoder()
-    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _MODEL_KEY: json.dumps(encoder.encode(model))}
-    content = safetensors.numpy.save(encoder.arrays, metadata)
+    description = np.frombuffer(json.dumps(encoder.encode(model)).encode(), np.uint8)
+    arrays = encoder.arrays | {_MODEL_KEY: description}
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CHECKSUM_KEY: _checksum(arrays)}
+    content = safetensors.numpy.save(arrays, metadata)
 
     path = Path(path).resolve()
     if not path.parent.is_dir():
@@ -92,7 +101,7 @@ def load(
             metadata, names = file.metadata() or {}, file.keys()
             version = metadata.get(_VERSION_KEY, "")
             arrays = {name: file.get_tensor(name) for name in names} if version else {}
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, TypeError) as error:
         raise ValueError(
             f"{path} is truncated, or is not a file that sklearn_grf.save wrote ({error}). Copy "
             "it again; or, if pickle or joblib wrote it, open it with that."
@@ -106,6 +115,22 @@ def load(
         )
     supplied = {"log_joint": log_joint, "decoder": decoder, "callbacks": callbacks}
     try:
-        return Decoder(arrays, supplied).decode(json.loads(metadata[_MODEL_KEY]))
-    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        with torch.inference_mode(False):
+            if version == "1":
+                return Format1Decoder(arrays, supplied).decode(json.loads(metadata[_MODEL_KEY]))
+            if (version, metadata[_CHECKSUM_KEY]) != (str(FORMAT_VERSION), _checksum(arrays)):
+                raise ValueError(
+                    f"{path} is damaged: its checksum is wrong. Restore it from a copy."
+                )
+            description = json.loads(arrays.pop(_MODEL_KEY).tobytes())
+            return Decoder(arrays, supplied).decode(description)
+    except (LookupError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+def _checksum(arrays: dict[str, NDArray]) -> str:
+    """Hash every array, the description among them, with its name, dtype and shape."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()

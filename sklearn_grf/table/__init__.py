@@ -1,6 +1,7 @@
 """Frames, names and column types, to standardised numbers and back."""
 
-from sklearn_grf.table._data import Data, check_weights
+from sklearn_grf.table._columns import Number
+from sklearn_grf.table._data import Data, check_intervened, check_weights
 from sklearn_grf.table._formulas import Formula, find_formula, find_formulas
 from sklearn_grf.table._frames import (
     Layout,
@@ -12,18 +13,27 @@ from sklearn_grf.table._frames import (
     row_index,
     take_rows,
 )
-from sklearn_grf.table._table import Table, check_type, find_label, layout_of
+from sklearn_grf.table._sentinels import Squeeze
+from sklearn_grf.table._table import CHUNK_VALUES, Table
+from sklearn_grf.table._ties import Ties
+from sklearn_grf.table._types import check_type, declared_types, find_label, layout_of
 
 __all__ = [
+    "CHUNK_VALUES",
     "Data",
     "Formula",
     "Layout",
+    "Number",
+    "Squeeze",
     "Table",
+    "Ties",
     "as_frame",
     "as_table",
+    "check_intervened",
     "check_type",
     "check_weights",
     "column_labels",
+    "declared_types",
     "find_formula",
     "find_formulas",
     "find_label",

@@ -8,17 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from sklearn_grf.nn.nodes._axes import CELL_RANGE, Axis
+from sklearn_grf.nn.nodes import BIN_RANGE, Axis, Indicator
+from sklearn_grf.nn.warp import Warp, warp_onto
 from sklearn_grf.table._sentinels import Squeeze, find_sentinels
 from sklearn_grf.table._ties import FEW_VALUES, Ties, find_ties
-from sklearn_grf.table._warp import Warp, warp_onto
 
 Interval = tuple[float, float]
 
 LINE = (-np.inf, np.inf)
 
-# How far a cell that ends the axis is widened, so that it takes in the whole tail beyond.
+# How far a bin that ends the axis is widened, so that it takes in the whole tail beyond.
 _REACH = 8.0
+# A bin whose excess takes up this many standard deviations is a point mass: an eighth of the rows
+# in the middle of a column, or 3% at an end.
+_POINT_MASS = 0.3
+# Children get an indicator for at most this many point masses of a column.
+_MAX_INDICATORS = 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Number:
     seen : pair of float
         The least and greatest training value.
     censored : pair of bool
-        Whether the cell at each bound holds so many rows that it stands for the tail beyond.
+        Whether the bin at each bound holds so many rows that it stands for the tail beyond.
     shares : ndarray, optional
         For an ordinal column, the share of the rows in each segment.
     squeeze : Squeeze, optional
@@ -56,12 +61,22 @@ class Number:
     squeeze: Squeeze | None = None
 
     @classmethod
-    def fit(cls, x: NDArray, declared: str | Interval) -> "Number":
-        """Describe finite values, with a linear warp unless a support is declared."""
-        x = np.sort(np.abs(x) if declared == "symmetric" else x)
-        support = support_of(declared)
-        squeeze = find_sentinels(x) if declared in ("auto", "mixed", "discrete") else None
-        x = x if squeeze is None else squeeze(x)
+    def fit(
+        cls, x: NDArray, declared: str | Interval, natural: NDArray, may_squeeze: bool = True
+    ) -> "Number":
+        """Describe finite values, with a linear warp unless a support is declared.
+
+        Ties and bounds are those of the values that are `natural`, and not set by an experiment.
+        """
+        support, x = support_of(declared), np.abs(x) if declared == "symmetric" else x
+        may_squeeze = may_squeeze and declared in ("auto", "mixed", "discrete")
+        squeeze = find_sentinels(x) if may_squeeze else None
+        whole = x if squeeze is None else squeeze(x)
+        x, least, greatest = (
+            np.sort(whole[natural] if natural.any() else whole),
+            whole.min(),
+            whole.max(),
+        )
         n_values = 1 + int(np.count_nonzero(np.diff(x)))
         crowded = _is_crowded(x, n_values), _is_crowded(-x[::-1], n_values)
         kind = declared if declared in ("continuous", "mixed", "discrete") else "auto"
@@ -70,26 +85,26 @@ class Number:
             _bound(x, ties, crowded[0], support[0]),
             -_bound(-x[::-1], ties, crowded[1], -support[1]),
         )
-        is_open = support != LINE and support[0] < x[0] and x[-1] < support[1]
-        warp = warp_onto(*support, x) if is_open else Warp()
+        is_open = support != LINE and support[0] < least and greatest < support[1]
+        warp = warp_onto(*support, whole) if is_open else Warp()
         usual = (0.0 if x[0] >= 0 else -np.inf, 0.0 if x[-1] <= 0 else np.inf)
         if ties.kind in ("discrete", "constant"):
             usual = (float(x[0]), float(x[-1]))
-        in_cell = ~np.isnan(ties.anchors[ties.segment(x[[0, -1]])])
-        heaped = ties.heaps[ties.segment(x[[0, -1]])] > 0
+        in_bin = ~np.isnan(ties.atoms[ties.segment(x[[0, -1]])])
+        is_excess = ties.excess_mass[ties.segment(x[[0, -1]])] > 0
         full = np.array([np.mean(x == x[0]), np.mean(x == x[-1])]) > 0.04
-        censored = in_cell & (heaped | full) & (x[[0, -1]] == (floor, ceiling))
+        censored = in_bin & (is_excess | full) & (x[[0, -1]] == (floor, ceiling))
         shares = None
         if ties.kind == "discrete" and n_values <= FEW_VALUES:
             censored = x[[0, -1]] == (floor, ceiling)
-            shares = np.bincount(ties.segment(x), minlength=len(ties.anchors)) / (len(x) + 1)
+            shares = np.bincount(ties.segment(x), minlength=len(ties.atoms)) / (len(x) + 1)
         return cls(
             declared,
             ties,
-            warp.standardized(x),
+            warp.standardized(whole),
             bounds=(floor, ceiling),
             usual=usual,
-            seen=(float(x[0]), float(x[-1])),
+            seen=(float(least), float(greatest)),
             censored=(bool(censored[0]), bool(censored[1])),
             shares=shares,
             squeeze=squeeze,
@@ -108,7 +123,7 @@ class Number:
 
     def is_smooth(self, x: NDArray) -> NDArray:
         """Return where a value is not a point mass."""
-        return self.ties.heaps[self.ties.segment(x)] < 0.3
+        return self.ties.excess_mass[self.ties.segment(x)] < _POINT_MASS
 
     def excess(self, x: NDArray) -> NDArray:
         """Return how far each value lies beyond the training range, in lengths of that range."""
@@ -133,9 +148,9 @@ class Number:
         x = self.squeeze(x) if self.squeeze else x
         log_slope = self.warp.log_slope(x)
         if len(self.ties.edges):
-            # A cell's density is its probability over its width, so it takes the mean slope.
-            in_cell = self._cell_slopes[self.ties.segment(x)]
-            log_slope = np.where(np.isnan(in_cell), log_slope, in_cell)
+            # A bin's density is its probability over its width, so it takes the mean slope.
+            in_bin = self._bin_slopes[self.ties.segment(x)]
+            log_slope = np.where(np.isnan(in_bin), log_slope, in_bin)
         return self.warp(x), log_slope + first
 
     def decode(self, value: NDArray, *, snap: bool, usual: bool) -> NDArray:
@@ -156,9 +171,9 @@ class Number:
         ties = self.ties
         with np.errstate(invalid="ignore"):
             ends = np.where(np.isinf(self.bounds), self.bounds, self.warp(np.array(self.bounds)))
-        edges, anchors, room = self.warp(ties.edges), self.warp(ties.anchors), ties.heaps.copy()
+        edges, atoms, room = self.warp(ties.edges), self.warp(ties.atoms), ties.excess_mass.copy()
         if not len(edges):
-            return Axis(floor=ends[0], ceiling=ends[1])
+            return Axis(floor=ends[0], ceiling=ends[1], point_masses=self._indicators())
         outer = ties.segment(np.array(self.bounds))
         if self.shares is not None:
             room[1:-1] = _ordinal_widths(self.shares[1:-1]) - np.diff(edges)
@@ -168,24 +183,46 @@ class Number:
         middle = np.searchsorted(edges, 0)
         offsets -= offsets[middle] - room[middle] / 2
         positions = edges + offsets[:-1]
-        # A bound in a cell lies at the cell's outer border.
-        in_cell = ~np.isnan(anchors[outer])
+        # A bound in a bin lies at the bin's outer border.
+        in_bin = ~np.isnan(atoms[outer])
         borders = positions[np.clip(outer + np.array([-1, 0]), 0, len(edges) - 1)]
-        floor, ceiling = np.where(in_cell, borders, ends + offsets[outer])
+        floor, ceiling = np.where(in_bin, borders, ends + offsets[outer])
         core = np.where(self.censored, [floor + _REACH - 0.5, ceiling - _REACH + 0.5], LINE)
 
-        near = np.flatnonzero(np.abs(edges) < CELL_RANGE / 2)
+        near = np.flatnonzero(np.abs(edges) < BIN_RANGE / 2)
         if len(near) < 2:
             return Axis()
         edges, positions = edges[near], positions[near]
-        anchors = np.pad(anchors[near[1:]], 1, constant_values=np.nan)
-        return Axis(0, edges, positions, anchors, floor, ceiling, tuple(core), ties.strict)
+        atoms = np.pad(atoms[near[1:]], 1, constant_values=np.nan)
+        return Axis(
+            0, edges, positions, atoms, floor, ceiling, tuple(core), ties.strict, self._indicators()
+        )
+
+    def _indicators(self) -> tuple[Indicator, ...]:
+        """Return a ramp across each range that was squeezed, and a mark of each other point mass.
+
+        With the ramps, a line in the features can be a line in the raw value.
+        """
+        found, ties = [], self.ties
+        masses = np.argsort(-ties.excess_mass, kind="stable")[:_MAX_INDICATORS]
+        masses = masses[(ties.excess_mass[masses] >= _POINT_MASS) & (self.shares is None)]
+        if self.squeeze:
+            far = self.squeeze(self.squeeze.sentinels)
+            masses = np.setdiff1d(masses, ties.segment(far))
+            ends = self.warp(self.squeeze.images).reshape(-1, 2)
+            for (low, high), value in zip(ends.tolist(), self.warp(far), strict=True):
+                start, stop = (low, 1e30) if value > low else (-1e30, high)
+                found.append(Indicator(start, stop, 1 / (high - low)))
+        for segment in masses:
+            low, high = self.warp(ties.edges[segment - 1 : segment + 1]).tolist()
+            found.append(Indicator(low, high, 10 / (high - low)))
+        return tuple(found)
 
     @cached_property
-    def _cell_slopes(self) -> NDArray:
+    def _bin_slopes(self) -> NDArray:
         with np.errstate(divide="ignore", invalid="ignore"):
             slopes = np.log(np.diff(self.warp(self.ties.edges)) / np.diff(self.ties.edges))
-        return np.where(np.isnan(self.ties.anchors), np.nan, np.pad(slopes, 1))
+        return np.where(np.isnan(self.ties.atoms), np.nan, np.pad(slopes, 1))
 
 
 def support_of(declared: Any) -> Interval:
@@ -196,7 +233,7 @@ def support_of(declared: Any) -> Interval:
 
 
 def _ordinal_widths(shares: NDArray) -> NDArray:
-    """Return the widths that give cells these shares of a standard normal distribution."""
+    """Return the widths that give bins these shares of a standard normal distribution."""
     borders = ndtri(np.r_[0, np.cumsum(shares)] + (1 - shares.sum()) / 2)
     seen = np.flatnonzero(shares)
     widths = np.full(len(shares), 0.5)
@@ -219,7 +256,7 @@ def _bound(ordered: NDArray, ties: Ties, crowded: bool, declared: float) -> floa
     """Return the lower bound that sorted values show evidence of."""
     if crowded:
         spacing = 0 if ties.step else (ordered[min(20, len(ordered) - 1)] - ordered[0]) / 20
-        floor = ordered[0] - spacing * (ordered[1] > ordered[0])
+        floor = ordered[0] - spacing * (ordered[:2][-1] > ordered[0])
         return float(max(floor, declared, 0 if ordered[0] >= 0 else -np.inf))
     low, middle = np.quantile(ordered, [0.16, 0.5])
     # A Gaussian with this lower half would have crossed zero, and the data did not.

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sklearn_grf.nn.weights import effective_size
 from sklearn_grf.table._frames import column_labels
 from sklearn_grf.table._repeats import find_groups, rank_rows, repeats_are_chance
-from sklearn_grf.table._table import find_label
+from sklearn_grf.table._types import find_label
 
 # A table of counts is spelt out to at most this many rows. More would change no fit.
 _MAX_EXPANDED_ROWS = 1_000_000
@@ -50,7 +51,7 @@ class Data:
 
         Without `groups`, the group of every row is -1, which leaves them to `canonical`.
         """
-        mask = _check_intervened(intervened, labels, len(values))
+        mask = check_intervened(intervened, labels, len(values))
         if (unknown := (mask & np.isnan(values)).any(axis=0)).any():
             raise ValueError(
                 f"intervened marks a missing value of {labels[unknown.argmax()]!r}. Give the value "
@@ -58,6 +59,11 @@ class Data:
             )
         weight = check_weights(sample_weight, len(values))
         return cls(values, weight, _check_groups(groups, len(values)), mask)
+
+    @classmethod
+    def join(cls, *parts: "Data") -> "Data":
+        """Return the rows of several records, one after the other."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -70,9 +76,35 @@ class Data:
         """Where a value is known."""
         return ~np.isnan(self.values)
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether any two canonical rows share a group."""
+        return len(np.unique(self.group)) < len(self)
+
+    @property
+    def dense_group(self) -> NDArray:
+        """The groups of canonical rows, numbered from 0 with none left out."""
+        return np.unique(self.group, return_inverse=True)[1]
+
+    @property
+    def natural(self) -> NDArray:
+        """Where a value came from its own mechanism.
+
+        A column that was set in every row has no other mechanism than the experiment's.
+        """
+        return ~self.intervened | (self.intervened | ~self.observed).all(axis=0)
+
     def with_values(self, values: NDArray) -> "Data":
         """Return the same rows in another encoding."""
         return replace(self, values=values)
+
+    def resampled(self, n_rows: int) -> "Data":
+        """Return at most `n_rows` canonical rows that stand for all, for what takes no weights."""
+        if not np.ptp(self.weight):
+            return self[:n_rows]
+        size, running = min(n_rows, 10 * len(self)), np.cumsum(self.weight)
+        rows = np.searchsorted(running, (np.arange(size) + 0.5) * running[-1] / size)
+        return replace(self[rows], weight=np.ones(size))
 
     def folds(self, n_folds: int) -> NDArray:
         """Return each canonical row's fold, which it shares with its group."""
@@ -95,7 +127,9 @@ class Data:
         count = weight if is_counted else np.bincount(rank).astype(float)
         data = data[np.unique(rank, return_index=True)[1]]
 
-        group = data.group if data.group.min() >= 0 else find_groups(data.values)
+        group = find_groups(data.values) if data.group.max() < 0 else data.group
+        if group is not None:
+            group = np.where(group < 0, -1 - np.arange(len(group)), group)
         pieces = np.ones(len(data), dtype=int)
         if count.max() > 1 and repeats_are_chance(data.values, count):
             pieces = np.ceil(count * min(1, _MAX_EXPANDED_ROWS / count.sum())).astype(int)
@@ -103,7 +137,7 @@ class Data:
         weight = (weight / weight.max() / pieces)[rows]
         return replace(
             data[rows],
-            weight=weight * weight.sum() / (weight @ weight),  # Kish's effective sample size
+            weight=weight * effective_size(weight) / weight.sum(),
             group=np.arange(len(rows)) if group is None else _shuffled(group, rng)[rows],
         )
 
@@ -132,13 +166,15 @@ def _check_groups(groups: Any, n_rows: int) -> NDArray:
             f"groups must hold one label for each of the {n_rows} rows, but has shape "
             f"{np.shape(groups)}. To group by a column, pass its values: groups=X['subject']."
         )
-    group = pd.factorize(np.asarray(groups))[0]
+    group, names = pd.factorize(np.asarray(groups))
     if group.min() < 0:
         raise ValueError(f"groups has no label for row {group.argmin()}. Give it one of its own.")
-    return group
+    # A hash, unlike a count, is the same for a label in every chunk of a table.
+    return (pd.util.hash_array(names.astype(str).astype(object)) >> 1).astype(np.int64)[group]
 
 
-def _check_intervened(intervened: Any, labels: list, n_rows: int) -> NDArray:
+def check_intervened(intervened: Any, labels: list, n_rows: int) -> NDArray:
+    """Return any accepted form of `intervened` as a mask."""
     mask = np.zeros((n_rows, len(labels)), dtype=bool)
     if intervened is None:
         return mask

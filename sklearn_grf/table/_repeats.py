@@ -90,3 +90,9 @@ def find_groups(distinct: NDArray) -> NDArray | None:
         if group.max() < min(1.5 * first.max(), 0.75 * n_rows):
             return group
     return None
+
+
+def independent_rows(x: NDArray, group: NDArray) -> NDArray:
+    """Return one row of each group if x is constant within nearly all groups, and else all rows."""
+    rows = np.unique(rank_rows(group, x), return_index=True)[1]
+    return np.sort(rows) if len(rows) <= 1.05 * len(np.unique(group)) else np.arange(len(x))

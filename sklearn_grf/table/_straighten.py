@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from sklearn_grf.nn.warp import Warp
 from sklearn_grf.table._columns import Number
 from sklearn_grf.table._ties import FEW_VALUES
-from sklearn_grf.table._warp import Warp
 
+# Enough rows, and enough of the last parents, to choose among a handful of warps.
 _MAX_ROWS = 2000
 _MAX_PARENTS = 30
 
@@ -21,13 +22,16 @@ _MAX_PARENTS = 30
 def straighten(
     numbers: NDArray, columns: Sequence[Number | None], parents: Sequence[Sequence[int]]
 ) -> list[Number | None]:
-    """Return the columns with their chosen warps. A categorical column is None."""
+    """Return the columns with their chosen warps. A categorical column is None.
+
+    The rows are in random order, so the first are a fair sample.
+    """
     options = [_options(column, x) for column, x in zip(columns, numbers.T, strict=True)]
     skewed = np.array([len(own) > 1 for own in options])
     if not skewed.any():
         return list(columns)
     rng = np.random.default_rng(0)
-    sample = numbers[rng.permutation(len(numbers))[:_MAX_ROWS]].astype(np.float64)
+    sample = numbers[:_MAX_ROWS].astype(np.float64)
     smooth = np.zeros(sample.shape, dtype=bool)
     plain, tame = np.full_like(sample, np.nan), np.full_like(sample, np.nan)
     for j, column in enumerate(columns):
@@ -68,7 +72,7 @@ def _options(column: Number | None, x: NDArray) -> list[Warp]:
         return [column.warp]
     bulk = x[column.is_smooth(x)]
     warps = _logarithms(bulk, float(x.min()), float(x.max()), column.ties.step)
-    return [column.warp, *(warp.standardized(x[:: len(x) // 5000 + 1]) for warp in warps)]
+    return [column.warp, *(warp.standardized(x[:5000]) for warp in warps)]
 
 
 def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[Warp]:
@@ -77,12 +81,12 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     bulk = np.quantile(x, np.linspace(0.005, 0.995, min(len(x), 400))[1:-1])
     if bulk[0] == bulk[-1]:
         return []
-    mirrored = bulk.mean() < np.median(bulk)
-    distance = high - bulk if mirrored else bulk - low
+    reflected = bulk.mean() < np.median(bulk)
+    distance = high - bulk if reflected else bulk - low
     unit = np.median(distance) or distance.mean()
     distance = distance / unit
     # New rows will pass the end by about as much as the last ones differ, and must miss the pole.
-    last = np.partition(-x if mirrored else x, [0, 3])
+    last = np.partition(-x if reflected else x, [0, 3])
     resolution = max(resolution, float(last[3] - last[0]))
     shifts = np.maximum(np.geomspace(1e-3, 10, 25), resolution / unit)
     gains = _gains(distance, shifts, distance.max())
@@ -91,14 +95,14 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     best = float(shifts[gains.argmax()] * unit)
     tried = [max(best * factor, resolution) for factor in (0.1, 0.3, 3)]
     # Zero is the pole of a quantity that is a product of effects.
-    tried += [-high if mirrored else low] * (high < 0 if mirrored else low > 0) + [best]
+    tried += [-high if reflected else low] * (high < 0 if reflected else low > 0) + [best]
     # Past the data a logarithm goes on straight, or draws and effects would grow exponentially.
     shapes = [(shift, high - low) for shift in tried]
     # For a tail as light as an exponential's, it had better do so sooner.
     bend = float(np.quantile(distance, 0.75))
     if (bent := _gains(distance, shifts, bend)).max() > gains.max():
         shapes.insert(0, (float(shifts[bent.argmax()] * unit), float(bend * unit)))
-    if mirrored:
+    if reflected:
         return [Warp(upper=high + s, start=high - reach, stop=high + s / 2) for s, reach in shapes]
     return [Warp(lower=low - s, start=low - s / 2, stop=low + reach) for s, reach in shapes]
 

@@ -1,35 +1,30 @@
 """A fitted description of a table, which turns its numbers into standardised values and back."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import mode
+from sklearn.utils import gen_batches
 
-from sklearn_grf.graph import find_nearest
-from sklearn_grf.nn.nodes._axes import Axis
+from sklearn_grf.nn.nodes import Axis
+from sklearn_grf.nn.warp import Warp, pure_warp
 from sklearn_grf.table._columns import LINE, Interval, Number, support_of
+from sklearn_grf.table._data import Data
+from sklearn_grf.table._formulas import Formula
 from sklearn_grf.table._frames import Layout
+from sklearn_grf.table._repeats import independent_rows
 from sklearn_grf.table._straighten import straighten
 from sklearn_grf.table._ties import Ties
-from sklearn_grf.table._warp import Warp, pure_warp
+from sklearn_grf.table._types import check_support, declared_types
 
-TYPES = (
-    "auto",
-    "continuous",
-    "discrete",
-    "mixed",
-    "constant",
-    "categorical",
-    "positive",
-    "symmetric",
-)
+#: Rows are read, evaluated and drawn in chunks of about this many values, which bounds memory.
+CHUNK_VALUES = 2**20
 
 # Beyond this many standard deviations values are clipped, so that float32 holds their products.
 _LIMIT = 1e25
@@ -45,33 +40,45 @@ class Table:
         Names, dtypes and categories.
     columns : list of Number or None
         None for a categorical column, whose value is its code.
+    formulas : tuple of Formula
+        The columns that are computed from others, each after its inputs.
     """
 
     layout: Layout
     columns: list[Number | None]
+    formulas: tuple[Formula, ...] = ()
 
     @classmethod
     def fit(
-        cls, layout: Layout, numbers: NDArray, column_types: Any, parents: Sequence[Sequence[int]]
+        cls,
+        layout: Layout,
+        data: Data,
+        column_types: Any,
+        parents: Sequence[Sequence[int]],
+        formulas: Sequence[Formula] = (),
     ) -> "Table":
-        """Infer what `column_types` leaves open. Types never depend on `parents`; warps do."""
+        """Infer from canonical rows what `column_types` leaves open. Only warps read `parents`."""
         labels, types = layout.labels, declared_types(column_types, layout.labels)
         columns: list[Number | None] = []
-        for label, categories, x in zip(labels, layout.categories, numbers.T, strict=True):
-            x = x[~np.isnan(x)].astype(np.float64)
+        in_formulas = {j for formula in formulas for j in (formula.child, *formula.inputs)}
+        is_natural, is_grouped = data.natural, data.is_grouped
+        for j, (label, categories) in enumerate(zip(labels, layout.categories, strict=True)):
+            rows = np.flatnonzero(~np.isnan(data.values[:, j]))
+            if is_grouped and len(rows):
+                rows = rows[independent_rows(data.values[rows, j], data.group[rows])]
+            x = data.values[rows, j].astype(np.float64)
             if not len(x):
-                raise ValueError(
-                    f"The column {label!r} has no values: every cell is missing. Drop it."
-                )
+                raise ValueError(f"The column {label!r} has no values: all are missing. Drop it.")
             is_named = isinstance(column_types, Mapping) and types[label] != "auto"
             if categories is not None and is_named and types[label] != "categorical":
                 raise ValueError(
                     f"column_types makes the column {label!r} {types[label]!r}, but it holds "
                     f"categories, such as {categories[0]!r}. Convert it to numbers first."
                 )
-            _check_support(x, types[label] if categories is None else "auto", label)
-            columns.append(Number.fit(x, types[label]) if categories is None else None)
-        return cls(layout, straighten(numbers, columns, parents))
+            check_support(x, types[label] if categories is None else "auto", label)
+            options = is_natural[rows, j], j not in in_formulas
+            columns.append(Number.fit(x, types[label], *options) if categories is None else None)
+        return cls(layout, straighten(data.values, columns, parents), tuple(formulas))
 
     @classmethod
     def of_latents(cls, supports: dict[Hashable, Any], draws: NDArray | None = None) -> "Table":
@@ -80,7 +87,7 @@ class Table:
         for j, (name, declared) in enumerate(supports.items()):
             warp = pure_warp(*support_of(declared))
             if draws is not None:
-                _check_support(draws[:, j], declared, name)
+                check_support(draws[:, j], declared, name)
                 warp = warp.standardized(draws[:, j])
             seen = tuple(warp.inverse(np.array([-4.0, 4.0])).tolist())
             columns.append(Number(declared, Ties.none(), warp, LINE, LINE, seen, (False, False)))
@@ -92,13 +99,19 @@ class Table:
             name: getattr(self.layout, name) + getattr(other.layout, name)
             for name in ("labels", "dtypes", "categories", "declared")
         }
-        return Table(replace(self.layout, **lists), self.columns + other.columns)
+        return Table(replace(self.layout, **lists), self.columns + other.columns, self.formulas)
 
     @property
     def types(self) -> dict[Hashable, str | Interval]:
         """The type of each column."""
         types = (column.type if column else "categorical" for column in self.columns)
         return dict(zip(self.layout.labels, types, strict=True))
+
+    @property
+    def warps(self) -> dict[Hashable, Warp]:
+        """The warp of each numeric column."""
+        pairs = zip(self.layout.labels, self.columns, strict=True)
+        return {label: column.warp for label, column in pairs if column}
 
     def axes(self) -> list[Axis]:
         """Return the axis of each column."""
@@ -120,12 +133,19 @@ class Table:
             values[:, j], log_slope[:, j] = self.encode_column(j, numbers[:, j])
         return values.clip(-_LIMIT, _LIMIT, out=values), log_slope
 
+    def standardize(self, numbers: NDArray) -> NDArray:
+        """Return the values alone, in float32, for training."""
+        values = np.empty(numbers.shape, np.float32)
+        for rows in gen_batches(len(numbers), max(1, CHUNK_VALUES // numbers.shape[1])):
+            values[rows] = self.encode(numbers[rows])[0]
+        return values
+
     def encode_column(self, j: int, numbers: NDArray) -> tuple[NDArray, NDArray]:
         """Do as `encode` for one column."""
         numbers = numbers.astype(np.float64)
         if (column := self.columns[j]) is None:
             return numbers, np.zeros(len(numbers))
-        _check_support(numbers, column.declared, self.layout.labels[j])
+        check_support(numbers, column.declared, self.layout.labels[j])
         return column.encode(numbers)
 
     def decode(
@@ -153,13 +173,35 @@ class Table:
             numbers = numbers * rng.choice([-1.0, 1.0], len(numbers))
         return numbers
 
+    def enforce(self, numbers: NDArray, free: NDArray, cut: Collection[int] = ()) -> None:
+        """Make the formulas hold, in place, by changing only numbers that are `free`.
+
+        Where a result is given, its finest free input is solved for. The formulas of the `cut`
+        columns, which an intervention has replaced, are left out.
+        """
+        formulas, free = [f for f in self.formulas if f.child not in cut], free.copy()
+        with np.errstate(all="ignore"):
+            for formula in reversed(formulas):
+                inputs, given = list(formula.inputs), ~free[:, formula.child]
+                for i in np.argsort([self._coarseness(j) for j in inputs]).tolist():
+                    if formula.can_solve(i) and (rows := given & free[:, inputs[i]]).any():
+                        x = formula.solve(
+                            [*numbers[rows].T[inputs]], numbers[rows, formula.child], i
+                        )
+                        self._put(numbers, rows, inputs[i], x, always=False)
+                        given, free[rows, inputs[i]] = given & ~rows, False
+            for formula in formulas:
+                rows = free[:, formula.child]
+                x = formula([numbers[rows, j] for j in formula.inputs])
+                self._put(numbers, rows, formula.child, x, always=True)
+
     def typical(self, j: int, draws: NDArray) -> NDArray:
         """Return each row's mean of drawn numbers, on the grid, or its commonest code."""
         if (column := self.columns[j]) is None:
             return mode(draws, axis=1).mode
         return self._rounded(j, column.snap(draws.mean(axis=1)))
 
-    def covers(self, X: Any, n_fitted: int) -> bool:
+    def covers(self, X: Any, n_fitted: float) -> bool:
         """Return whether a table has only known categories, and keeps to the fitted ranges."""
         if self.layout.extended(X).categories != self.layout.categories:
             return False
@@ -185,6 +227,16 @@ class Table:
             )
         return numbers
 
+    def _coarseness(self, j: int) -> float:
+        column = cast(Number, self.columns[j])
+        return column.ties.step / max(np.ptp(column.seen), column.ties.step, 1e-300)
+
+    def _put(self, numbers: NDArray, rows: NDArray, j: int, x: NDArray, always: bool) -> None:
+        """Write the finite x into a column, on its grid: always, or where they nearly are."""
+        ties = cast(Number, self.columns[j]).ties
+        x = self._rounded(j, Ties.none(ties.step, ties.origin).snap(x, always))
+        numbers[rows, j] = np.where(np.isfinite(x), x, numbers[rows, j])
+
     def _rounded(self, j: int, numbers: NDArray) -> NDArray:
         is_whole = self.layout.dtypes[j].lower().startswith(("int", "uint"))
         return np.rint(numbers) if is_whole else numbers
@@ -201,56 +253,4 @@ class Table:
             Warp.stack([warp if warp.is_linear else Warp() for warp in warps]),
             [(own, Warp.stack([warps[j] for j in own])) for own in groups.values()],
             [j for j, column in enumerate(self.columns) if column and not column.is_plain],
-        )
-
-
-def layout_of(X: Any, labels: list, column_types: Any) -> Layout:
-    """Describe the outer form of a table from `as_table`."""
-    types = declared_types(column_types, labels)
-    return Layout.of(X, labels, {label for label in labels if types[label] == "categorical"})
-
-
-def declared_types(column_types: Any, labels: list) -> dict[Hashable, Any]:
-    """Return a checked type for each column."""
-    if not isinstance(column_types, Mapping):
-        return dict.fromkeys(labels, check_type(column_types or "auto", "column_types"))
-    types: dict[Hashable, Any] = dict.fromkeys(labels, "auto")
-    for label, declared in column_types.items():
-        label = find_label(label, labels, "column_types", "column")
-        types[label] = check_type(declared, f"column_types[{label!r}]")
-    return types
-
-
-def find_label(label: Hashable, labels: list, where: str, what: str = "node") -> Hashable:
-    """Return the one of `labels` that a user means, by name or by position."""
-    if label in labels:
-        return label
-    named = not any(isinstance(other, int) for other in labels)
-    if named and isinstance(label, int | np.integer) and 0 <= label < len(labels):
-        return labels[label]
-    nearest = find_nearest(label, labels)
-    raise ValueError(f"{where} names {label!r}, which is not a {what}; the nearest is {nearest!r}.")
-
-
-def check_type(declared: Any, where: str, names: Sequence[str] = TYPES) -> str | Interval:
-    """Return a type's name, or an interval as a pair of floats."""
-    if isinstance(declared, str) and declared in names:
-        return declared
-    if isinstance(declared, tuple | list) and len(declared) == 2:
-        ends = zip(declared, (-np.inf, np.inf), strict=True)
-        low, high = (unbounded if end is None else end for end, unbounded in ends)
-        if isinstance(low, Real) and isinstance(high, Real) and low < high:
-            return float(low), float(high)
-    raise ValueError(
-        f"{where} must be one of {list(names)} or an interval (low, high), not {declared!r}."
-    )
-
-
-def _check_support(x: NDArray, declared: str | Interval, label: Hashable) -> None:
-    low, high = support_of(declared)
-    outside = x <= 0 if declared == "positive" else (x < low) | (x > high)
-    if declared != "symmetric" and outside.any():
-        raise ValueError(
-            f"The value {x[outside][0]:g} of {label!r} lies outside its declared support, "
-            f"{declared!r}. Correct the value, or widen the declaration."
         )

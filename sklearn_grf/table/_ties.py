@@ -9,38 +9,38 @@ from scipy.special import ndtri
 #: A column with no more distinct values than this is ordinal: their spacing is not trusted.
 FEW_VALUES = 12
 
-_MAX_CELLS = 4096
+_MAX_BINS = 4096
 
 
 @dataclass(frozen=True)
 class Ties:
-    """A column's line, cut into cells for tied values and continuous stretches between.
+    """A column's line, cut into bins for tied values and continuous continuous segments between.
 
     Parameters
     ----------
     kind : {"continuous", "mixed", "discrete", "constant"}
     edges : ndarray of shape (n_segments - 1,)
-    anchors : ndarray of shape (n_segments,)
-        The value that a draw in each cell takes, and NaN for a stretch.
-    heaps : ndarray of shape (n_segments,)
-        The room, in standard deviations, that a cell needs for its excess over its neighbours.
+    atoms : ndarray of shape (n_segments,)
+        The value that a draw in each bin takes, and NaN for a continuous segment.
+    excess_mass : ndarray of shape (n_segments,)
+        The room, in standard deviations, that a bin needs for its excess over its neighbours.
     step, origin : float
-        The regular grid that values lie on, also in stretches. The step is 0 if there is none.
+        The regular grid that values lie on, also in continuous segments. The step is 0 if there is none.
     strict : bool
         Whether every value lay on the grid, and every point of the grid may occur.
     """
 
     kind: str
     edges: NDArray
-    anchors: NDArray
-    heaps: NDArray
+    atoms: NDArray
+    excess_mass: NDArray
     step: float = 0.0
     origin: float = 0.0
     strict: bool = False
 
     @classmethod
     def none(cls, step: float = 0.0, origin: float = 0.0) -> "Ties":
-        """Return a single stretch."""
+        """Return a single continuous segment."""
         return cls("continuous", np.empty(0), np.full(1, np.nan), np.zeros(1), step, origin)
 
     def segment(self, x: NDArray | float) -> NDArray:
@@ -56,9 +56,9 @@ class Ties:
             snapped = _on_grid(np.rint((x - self.origin) / self.step), self.step, self.origin)
         if len(self.edges):
             segment = self.segment(x)
-            in_cell = ~np.isnan(self.anchors[segment])
-            snapped = np.where(in_cell, self.anchors[segment], snapped)
-            width[in_cell] = np.diff(self.edges)[segment[in_cell] - 1]
+            in_bin = ~np.isnan(self.atoms[segment])
+            snapped = np.where(in_bin, self.atoms[segment], snapped)
+            width[in_bin] = np.diff(self.edges)[segment[in_bin] - 1]
         if always or self.strict:
             return snapped
         return np.where(np.abs(snapped - x) < 1e-3 * width, snapped, x)
@@ -83,14 +83,12 @@ def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
         width = 1.0 if values[0] == np.rint(values[0]) else 1e-3 * abs(values[0])
         return _point_masses(values, np.array([width]), np.zeros(1), "constant")
 
-    if len(values) > FEW_VALUES:
-        counts = counts // np.gcd.reduce(counts)  # a table that is repeated whole has no more ties
     n_rows = counts.sum()
     # A dominant value, such as zero, says nothing about how the others are spaced.
     rest = (counts < 0.3 * n_rows) | (len(values) < 4)
     step, origin = _find_step(values, counts * rest), float(values[counts.argmax()])
     low, high = _quantiles(values, counts * rest, [0.25, 0.75])
-    repeats = (counts == 1).sum() < 0.1 * counts[rest].sum() and len(values) <= _MAX_CELLS
+    repeats = (counts == 1).sum() < 0.1 * counts[rest].sum() and len(values) <= _MAX_BINS
     if kind != "mixed":
         n_between = np.count_nonzero((low <= values) & (values <= high))
         if len(values) > FEW_VALUES:
@@ -99,16 +97,16 @@ def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
             patchy = repeats and np.ptp(values) > 50 * step
         if step and high - low <= 500 * step and not patchy:
             return _regular(values, counts, step, origin, closed)
-        if repeats or (kind == "discrete" and not step and len(values) <= _MAX_CELLS):
+        if repeats or (kind == "discrete" and not step and len(values) <= _MAX_BINS):
             return _irregular(values, counts, step, origin)
 
     heavy = counts >= max(4, 0.003 * n_rows, 4 * np.median(counts))
     if not heavy.any():
         return Ties.none(step, origin)
-    atoms = values[heavy]
-    widths = np.array([_point_width(atom, values, counts, step) for atom in atoms])
-    heaps = _room(counts, counts)[heavy]
-    return _point_masses(atoms, widths, heaps, "mixed", step, origin)
+    masses = values[heavy]
+    widths = np.array([_point_width(mass, values, counts, step) for mass in masses])
+    excess_mass = _room(counts, counts)[heavy]
+    return _point_masses(masses, widths, excess_mass, "mixed", step, origin)
 
 
 def _find_step(values: NDArray, weights: NDArray) -> float:
@@ -123,7 +121,7 @@ def _find_step(values: NDArray, weights: NDArray) -> float:
     candidates = np.append(np.outer(usual[1:], 1 / np.arange(1, 7)), [usual[0], *decimal])
     # A rounding error must be small beside the step, and so must one in a few gaps' sum.
     candidates = candidates[candidates > 100 * np.spacing(np.abs(values).max())]
-    take = slice(None, None, len(gaps) // 2000 + 1)
+    take = np.random.default_rng(0).choice(len(gaps), min(len(gaps), 2000), replace=False)
     for step in np.unique(candidates)[::-1]:
         multiples = np.rint(gaps[take] / step)
         fits = (np.abs(gaps[take] / step - multiples) < 0.01) & (multiples > 0)
@@ -145,26 +143,26 @@ def _regular(
     places = np.rint(exact)
     on_grid = np.abs(exact - places) < 0.02
     middle, pad = _quantiles(places, counts, [0.5])[0], np.ptp(places) // 2 + 3
-    first = max(places[0] - pad * (not closed[0]), middle - _MAX_CELLS // 2)
-    last = min(places[-1] + pad * (not closed[1]), first + _MAX_CELLS)
+    first = max(places[0] - pad * (not closed[0]), middle - _MAX_BINS // 2)
+    last = min(places[-1] + pad * (not closed[1]), first + _MAX_BINS)
     grid = np.arange(first, last + 1)
     inside = (first <= places) & (places <= last)
     index = (places[inside] - first).astype(int)
     filled = np.bincount(index, counts[inside], len(grid))
-    anchors = _on_grid(grid, step, origin)
-    anchors[index[on_grid[inside]]] = values[inside & on_grid]
+    atoms = _on_grid(grid, step, origin)
+    atoms[index[on_grid[inside]]] = values[inside & on_grid]
 
-    # An empty run between two well-filled cells is a hole: draws go to the nearer of the two.
-    cells, seen = np.arange(len(grid)), np.flatnonzero(filled)
-    after = np.searchsorted(seen, cells).clip(max=len(seen) - 1)
+    # An empty run between two well-filled bins is a hole: draws go to the nearer of the two.
+    bins, seen = np.arange(len(grid)), np.flatnonzero(filled)
+    after = np.searchsorted(seen, bins).clip(max=len(seen) - 1)
     below, above = seen[(after - 1).clip(min=0)], seen[after]
-    hole = (below < cells) & (cells < above) & (np.minimum(filled[below], filled[above]) >= 8)
-    anchors[hole] = anchors[np.where(cells - below <= above - cells, below, above)[hole]]
+    hole = (below < bins) & (bins < above) & (np.minimum(filled[below], filled[above]) >= 8)
+    atoms[hole] = atoms[np.where(bins - below <= above - bins, below, above)[hole]]
 
     edges = origin + step * (np.append(grid, last + 1) - 0.5)
-    heaps = _room(filled, _excess(filled, np.ones(len(grid))))
+    excess_mass = _room(filled, _excess(filled, np.ones(len(grid))))
     strict = bool(on_grid.all() and not hole.any())
-    return Ties("discrete", edges, _pad(anchors, np.nan), _pad(heaps, 0), step, origin, strict)
+    return Ties("discrete", edges, _pad(atoms, np.nan), _pad(excess_mass, 0), step, origin, strict)
 
 
 def _irregular(values: NDArray, counts: NDArray, step: float, origin: float) -> Ties:
@@ -178,24 +176,29 @@ def _irregular(values: NDArray, counts: NDArray, step: float, origin: float) -> 
         half = _point_width(values[i], values, counts, step) / 2
         edges[i] = max(edges[i], values[i] - half)
         edges[i + 1] = min(edges[i + 1], values[i] + half)
-    heaps = _room(counts, excess)
-    return Ties("discrete", edges, _pad(values, np.nan), _pad(heaps, 0), step, origin)
+    excess_mass = _room(counts, excess)
+    return Ties("discrete", edges, _pad(values, np.nan), _pad(excess_mass, 0), step, origin)
 
 
 def _point_masses(
-    atoms: NDArray, widths: NDArray, heaps: NDArray, kind: str, step: float = 0, origin: float = 0
+    masses: NDArray,
+    widths: NDArray,
+    excess_mass: NDArray,
+    kind: str,
+    step: float = 0,
+    origin: float = 0,
 ) -> Ties:
-    room = np.diff(atoms, prepend=-np.inf, append=np.inf)
+    room = np.diff(masses, prepend=-np.inf, append=np.inf)
     half = np.minimum(widths, np.minimum(room[1:], room[:-1])) / 2
-    anchors, all_heaps = np.full(2 * len(atoms) + 1, np.nan), np.zeros(2 * len(atoms) + 1)
-    anchors[1::2], all_heaps[1::2] = atoms, heaps
-    edges = np.maximum.accumulate(np.column_stack([atoms - half, atoms + half]).ravel())
-    return Ties(kind, edges, anchors, all_heaps, step, origin)
+    atoms, all_excess = np.full(2 * len(masses) + 1, np.nan), np.zeros(2 * len(masses) + 1)
+    atoms[1::2], all_excess[1::2] = masses, excess_mass
+    edges = np.maximum.accumulate(np.column_stack([masses - half, masses + half]).ravel())
+    return Ties(kind, edges, atoms, all_excess, step, origin)
 
 
-def _point_width(atom: float, values: NDArray, counts: NDArray, step: float) -> float:
+def _point_width(mass: float, values: NDArray, counts: NDArray, step: float) -> float:
     """Return a width that scales with the column's units and hardly varies between samples."""
-    distance = np.abs(values - atom)
+    distance = np.abs(values - mass)
     order = distance.argsort()[1:]
     return max(step, 1e-4 * float(_quantiles(distance[order], counts[order], [0.5])[0]))
 

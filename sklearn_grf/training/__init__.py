@@ -1,5 +1,5 @@
 """The one training loop, on skorch."""
 
-from sklearn_grf.training._loop import Settings, train
+from sklearn_grf.training._loop import Settings, Trainer, Validation
 
-__all__ = ["Settings", "train"]
+__all__ = ["Settings", "Trainer", "Validation"]

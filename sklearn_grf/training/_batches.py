@@ -6,30 +6,32 @@ import torch
 from torch import Generator, Tensor
 from torch.utils.data import Dataset
 
-Batch = tuple[dict[str, Tensor], None]
+#: Named tensors, and the weights of their rows unless all are equal.
+Batch = tuple[dict[str, Tensor], Tensor | None]
 
 
 class Rows(Dataset):
-    """Named tensors with a common first axis."""
+    """Named tensors with a common first axis, and weights that are scaled to a mean of 1."""
 
-    def __init__(self, tensors: dict[str, Tensor]):
-        self.tensors = tensors
+    def __init__(self, tensors: dict[str, Tensor], weight: Tensor | None):
+        self.tensors, self.weight = tensors, None if weight is None else weight / weight.mean()
 
     def __len__(self) -> int:
         return len(next(iter(self.tensors.values())))
 
     def __getitem__(self, rows: int | slice | Tensor) -> Batch:
-        return {name: tensor[rows] for name, tensor in self.tensors.items()}, None
-
-    def split(self, n_held_out: int, generator: Generator) -> tuple["Rows", "Rows"]:
-        """Return the training rows and a random choice of held-out ones."""
-        order = self.shuffled(generator)
-        return Rows(self[order[n_held_out:]][0]), Rows(self[order[:n_held_out]][0])
+        weight = None if self.weight is None else self.weight[rows]
+        return {name: tensor[rows] for name, tensor in self.tensors.items()}, weight
 
     def shuffled(self, generator: Generator) -> Tensor:
         """Return the rows' numbers in random order."""
         device = next(iter(self.tensors.values())).device
         return torch.randperm(len(self), generator=generator).to(device)
+
+
+def weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+    """Multiply each row of losses by its weight."""
+    return losses if weight is None else losses * weight[:, None]
 
 
 class Batches:

@@ -1,10 +1,9 @@
 """Callbacks that average the weights, keep the best ones, and show progress."""
 
 import copy
-import inspect
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,8 +13,15 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from sklearn_grf.nn.noise import FreshNoise
-from sklearn_grf.training._batches import Batch
+from sklearn_grf.training._batches import weighted
 from sklearn_grf.training._net import ObjectiveNet, StopTraining
+
+# A gradient this many times its usual size comes from a few rows, and is not to be followed.
+_CLIP_RATIO = 3
+# Gains that no user would notice, in nats per row: of the whole loss, and of one term.
+_TOLERANCE, _TERM_TOLERANCE = 1e-3, 3e-4
+# The rate falls by this factor four times within the patience, and so to about a tenth.
+_DECAY = 0.6
 
 
 class SeedNoise(Callback):
@@ -26,18 +32,13 @@ class SeedNoise(Callback):
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.fresh_ = FreshNoise(self.seed, net.device)
-        self.rewind(net)
 
     def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
         net.objective.noise = self.fresh_
 
     def on_batch_begin(self, net: ObjectiveNet, training: bool = False, **kwargs: Any) -> None:
         if not training and net.objective.noise is self.fresh_:
-            self.rewind(net)
-
-    def rewind(self, net: ObjectiveNet) -> None:
-        """Restart the validation noise."""
-        net.objective.noise = FreshNoise(self.seed + 1, net.device)
+            net.objective.noise = FreshNoise(self.seed + 1, net.device)
 
 
 class ClipGradients(Callback):
@@ -51,7 +52,7 @@ class ClipGradients(Callback):
         gradients = [p.grad for p in self.weights_ if p.grad is not None]
         norm = torch.stack(torch._foreach_norm(gradients)).norm() + 1e-12
         usual = norm if self.usual_ is None else self.usual_
-        clipped = norm.minimum(3 * usual)
+        clipped = norm.minimum(_CLIP_RATIO * usual)
         torch._foreach_mul_(gradients, clipped / norm)
         self.usual_ = usual.lerp(clipped, 0.1)
 
@@ -64,7 +65,7 @@ class AverageWeights(Callback):
     """
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
-        self.weights_ = [p.detach() for p in net.objective.parameters()]
+        self.weights_ = [p.detach() for p in net.objective.parameters() if p.requires_grad]
         self.average_ = [w.clone() for w in self.weights_]
         self.live_: list[Tensor] | None = None
         self.n_steps_ = 0
@@ -108,7 +109,7 @@ class _Plateau:
 class KeepBest(Callback):
     """Keep each term's best weights, lower the rate on a plateau, and stop on a long one.
 
-    A term that has stalled is retired before the others, if its model allows.
+    A term that has stalled is frozen before the others, if its model allows.
 
     Parameters
     ----------
@@ -116,11 +117,11 @@ class KeepBest(Callback):
         The number of epochs without a worthwhile gain that ends training.
     min_epochs : int
         The number of epochs before any of them counts.
-    held_out : iterable of batches, optional
-        The validation rows. Without them the training loss is watched.
+    held_out : callable, optional
+        Gives the losses on the validation rows. Without them the training loss is watched.
     """
 
-    def __init__(self, patience: int, min_epochs: int, held_out: Iterable[Batch] | None):
+    def __init__(self, patience: int, min_epochs: int, held_out: Callable[[], Tensor] | None):
         self.patience = patience
         self.min_epochs = min_epochs
         self.held_out = held_out
@@ -129,10 +130,10 @@ class KeepBest(Callback):
         self.best_ = copy.deepcopy(net.objective)
         self.first_ = torch.full((1,), torch.inf, device=net.device)
         if self.held_out is not None:
-            self.first_ = self._losses(net).mean(0).nan_to_num(torch.inf)
+            self.first_ = self.held_out().mean(0).nan_to_num(torch.inf).to(net.device)
         self.least_ = self.last_ = self.first_
         self.total_plateau_, self.plateaus_ = _Plateau(self.first_.sum()), _Plateau(self.first_)
-        self.retired_ = torch.zeros_like(self.first_, dtype=torch.bool)
+        self.frozen_ = torch.zeros_like(self.first_, dtype=torch.bool)
         self.n_epochs_, self.worst_ = 0, -torch.inf
 
     def on_epoch_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
@@ -141,10 +142,17 @@ class KeepBest(Callback):
         self.count_ = 0
 
     def on_batch_end(
-        self, net: ObjectiveNet, training: bool = False, y_pred: Any = None, **kwargs: Any
+        self,
+        net: ObjectiveNet,
+        batch: Any = None,
+        training: bool = False,
+        y_pred: Any = None,
+        **kwargs: Any,
     ) -> None:
         if training == (self.held_out is None):
-            self.total_ = self.total_ + y_pred.detach().sum(0, dtype=torch.float64)
+            self.total_ = self.total_ + weighted(y_pred.detach(), batch[1]).sum(
+                0, dtype=torch.float64
+            )
             self.count_ += len(y_pred)
 
     def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
@@ -154,27 +162,31 @@ class KeepBest(Callback):
             self.worst_ = max(self.worst_, float(self.last_.sum()))
         # Within one nat over all the rows, the longer training is the better bet.
         better = (
-            self.last_.isfinite() & (self.last_ < self.least_ + 1 / self.count_) & ~self.retired_
+            self.last_.isfinite() & (self.last_ < self.least_ + 1 / self.count_) & ~self.frozen_
         )
         self.best_.copy_terms(net.objective, better)
         self.least_ = torch.where(better, self.last_.minimum(self.least_), self.least_)
 
         net.history.record("learning_rate", net.optimizer_.param_groups[0]["lr"])
         is_early = self.warming_up_ or self.n_epochs_ <= self.min_epochs
-        tolerance = -torch.inf if is_early else max(1e-3, 1e-4 * len(self.last_))
+        tolerance = (
+            -torch.inf if is_early else max(_TOLERANCE, _TERM_TOLERANCE * len(self.last_) / 3)
+        )
         waited = int(self.total_plateau_.update(self.least_.sum(), tolerance))
         if waited and waited % max(1, self.patience // 4) == 0:
             for group in net.optimizer_.param_groups:
-                group["lr"] *= 0.6
-        stalled = self.plateaus_.update(self.least_, min(tolerance, 3e-4)) >= self.patience
-        if not net.compile and (stalled != self.retired_).any():  # or it would compile again
-            self.retired_ = net.objective.retire(stalled, self.least_)
+                group["lr"] *= _DECAY
+        stalled = (
+            self.plateaus_.update(self.least_, min(tolerance, _TERM_TOLERANCE)) >= self.patience
+        )
+        if not net.compile and (stalled != self.frozen_).any():  # or it would compile again
+            self.frozen_ = net.objective.freeze(stalled, self.least_)
 
     def is_finished(self) -> bool:
         """Return whether more epochs would be wasted."""
         return bool(
             self.total_plateau_.waited >= self.patience
-            or self.retired_.all()
+            or self.frozen_.all()
             or self.last_.isnan().any()
         )
 
@@ -187,7 +199,6 @@ class KeepBest(Callback):
             )
         if self.n_epochs_:
             net.objective.copy_terms(self.best_, torch.ones_like(self.least_, dtype=torch.bool))
-        net.objective.conclude(None if self.held_out is None else lambda: self._losses(net))
 
     def _has_diverged(self, train_loss: float) -> bool:
         """Return whether the loss became NaN, or rose far and never came back below its start.
@@ -197,11 +208,6 @@ class KeepBest(Callback):
         start, last = float(self.first_.sum()), float(self.last_.sum())
         rose = self.worst_ > start + 3 * len(self.first_) + 3
         return math.isnan(last) or (rose and min(last, train_loss) > start)
-
-    @torch.no_grad()
-    def _losses(self, net: ObjectiveNet) -> Tensor:
-        net.objective.eval()
-        return torch.cat([net.objective(**batch) for batch, _ in self.held_out or ()]).double()
 
 
 class StopWhenFinished(Callback):
@@ -216,16 +222,10 @@ class StopWhenFinished(Callback):
 
 
 class ShowProgress(Callback):
-    """Count the epochs of a long fit on a terminal or in a notebook, but not within a search."""
+    """Count the epochs of a long fit on a terminal or in a notebook."""
 
     def on_train_begin(self, net: ObjectiveNet, **kwargs: Any) -> None:
-        frame, in_search = inspect.currentframe(), False
-        while frame is not None and not in_search:
-            in_search = frame.f_globals.get("__name__", "").startswith("sklearn.model_selection")
-            frame = frame.f_back
-        self.bar_ = tqdm(
-            desc="Training", unit=" epochs", delay=2, leave=False, disable=in_search or None
-        )
+        self.bar_ = tqdm(desc="Training", unit=" epochs", delay=2, leave=False, disable=None)
 
     def on_epoch_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         epoch = net.history[-1]
@@ -234,3 +234,6 @@ class ShowProgress(Callback):
 
     def on_train_end(self, net: ObjectiveNet, **kwargs: Any) -> None:
         self.bar_.close()
+
+    def __getstate__(self) -> dict:
+        return {}  # a checkpoint pickles the callbacks, and a bar holds a stream

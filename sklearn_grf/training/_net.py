@@ -1,6 +1,5 @@
 """The skorch net that trains every model."""
 
-import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -13,7 +12,7 @@ from skorch.history import History
 from torch import Tensor
 
 from sklearn_grf.nn.objective import Objective
-from sklearn_grf.training._batches import Batch, Rows
+from sklearn_grf.training._batches import Batch, Rows, weighted
 
 
 class StopTraining(Exception):
@@ -28,11 +27,22 @@ class ObjectiveNet(NeuralNet):
         """The module itself, also where ``module_`` is its compiled wrapper."""
         return self.module
 
-    def get_loss(self, y_pred: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return y_pred.sum() / len(y_pred)
+    def get_loss(self, y_pred: Tensor, y_true: Tensor | None, *args: Any, **kwargs: Any) -> Tensor:
+        return weighted(y_pred, y_true).sum() / len(y_pred)
 
     def infer(self, x: dict[str, Tensor], **fit_params: Any) -> Tensor:
-        return self.module_(**x)
+        # Validation keeps what it prepares, and a CUDA graph would overwrite that.
+        return (self.module_ if self.objective.training else self.objective)(**x)
+
+    def notify(self, method_name: str, **cb_kwargs: Any) -> None:
+        getattr(self, method_name)(self, **cb_kwargs)
+        for _, callback in self.callbacks_:
+            try:
+                getattr(callback, method_name)(self, **cb_kwargs)
+            except KeyboardInterrupt:
+                if isinstance(callback, EarlyStopping):  # its way to stop, and no Ctrl-C
+                    raise StopTraining from None
+                raise
 
     def run_single_epoch(
         self,
@@ -61,21 +71,14 @@ class ObjectiveNet(NeuralNet):
         """Train like `fit`, which would swallow Ctrl-C and return a half-trained model."""
         self.initialize()
         self.history.extend(history)
+        for group in self.optimizer_.param_groups:
+            group["initial_lr"] = group["lr"]  # a scheduler that goes on from a history needs it
         self.notify("on_train_begin", X=rows, y=None)
-        try:
-            with suppress(StopTraining):
-                self.fit_loop(rows)
-        except KeyboardInterrupt as interrupt:
-            if not _is_early_stop(interrupt):
-                raise
+        with suppress(StopTraining):
+            self.fit_loop(rows)
         self.notify("on_train_end", X=rows, y=None)
+        self.optimizer_.state.clear()  # a scheduler would keep it, and so hold on to the device
 
     def _set_training(self, training: bool = True) -> None:
         if self.objective.training != training:  # skorch would walk all modules on every batch
             super()._set_training(training)
-
-
-def _is_early_stop(interrupt: KeyboardInterrupt) -> bool:
-    """Tell the interrupt that skorch's `EarlyStopping` raises, its way to stop, from Ctrl-C."""
-    *_, (frame, _) = traceback.walk_tb(interrupt.__traceback__)
-    return isinstance(frame.f_locals.get("self"), EarlyStopping)

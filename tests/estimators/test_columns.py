@@ -295,7 +295,7 @@ def test_a_rare_event_keeps_its_cause_and_its_support():
         y=(TRAIN.x + np.random.default_rng(1).normal(size=len(TRAIN)) > 3.2) * 1
     )
     for query in ({"do": {"x": 2.5}}, {"evidence": {"x": 2.5}}):
-        drawn = fit(X).sample(4000, random_state=0, **query).y
+        drawn = GraphicalFlowDensity([("x", "y")], random_state=0).fit(X).sample(4000, 0, **query).y
         assert set(drawn) == {0, 1}
         assert drawn.mean() == pytest.approx(stats.norm.cdf(-0.7), abs=0.12)
 

@@ -115,7 +115,6 @@ def test_the_imputer_and_the_detector():
     assert detector.predict(HOLES[:3].assign(a=50.0)).tolist() == [-1] * 3
 
 
-@known_fault("the start for missing values assumes that NaN sorts last")
 def test_the_sign_bit_of_a_missing_value_does_not_matter():
     X = NUMBERS.assign(a=NUMBERS.a.mask(NUMBERS.index % 3 == 0))
     signed = X.assign(a=np.where(X.a.isna(), np.copysign(np.nan, -1), X.a))
@@ -136,13 +135,11 @@ def with_a_constant(nodes):
 
 
 @pytest.mark.parametrize("function", [with_a_distribution, with_a_constant])
-@known_fault("log_joint is called with tensors on the GPU")
 def test_a_log_joint_that_works_on_the_cpu_goes_on_working(function):
     model = fitted("inverter-log-joint", log_joint=function, flow="affine", n_blocks=1)
     assert model.score(NUMBERS[:5]) == pytest.approx(on_cpu(model).score(NUMBERS[:5]), abs=1e-3)
 
 
-@known_fault("the callback keeps its optimizer, and so the weights")
 def test_a_scheduler_leaves_no_device_tensors_in_a_pickle():
     model = fitted("density", callbacks=[LRScheduler("ExponentialLR", gamma=0.9)])
     assert not device_tensors_in(model)

@@ -178,7 +178,7 @@ def test_a_value_outside_a_declared_support_is_named(chain):
 
 
 def test_a_flow_that_leaks_refuses_queries(chain):
-    model = fit(chain, None, flow="grf", max_epochs=0)
+    model = fit(chain, [("a", "b")], flow="grf", max_epochs=0)
     for query in (
         lambda: model.sample(do={"a": 1}),
         lambda: model.sample(evidence={"a": 1}),
@@ -230,7 +230,7 @@ def test_counterfactuals_of_rows_that_are_alike_average_to_the_intervention():
     rng = np.random.default_rng(0)
     treated = rng.random(2000) < 0.5
     table = pd.DataFrame({"treated": treated, "cured": rng.random(2000) < 0.3 + 0.3 * treated})
-    model = fit(table, None)
+    model = fit(table, [("treated", "cured")])
     worlds = [model.counterfactual(table, {"treated": True}, seed).cured for seed in range(2)]
     assert_allclose(np.mean(worlds, axis=1), table.cured[treated].mean(), atol=0.03)
     assert not worlds[0].equals(worlds[1])

@@ -10,15 +10,19 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn._density import DequantizedDensity, NodewiseDensity
+from sklearn_grf.nn.densities import DequantizedDensity, NetworkDensity
 from sklearn_grf.nn.flows import FLOWS, Architecture, NodewiseFlow
-from sklearn_grf.nn.latent._autoencoder import Autoencoder
-from sklearn_grf.nn.latent._bounds import BOUNDS
-from sklearn_grf.nn.latent._inference import Inference, KnownJoint, Support
-from sklearn_grf.nn.latent._models import make_model
-from sklearn_grf.nn.latent._posteriors import make_posterior
-from sklearn_grf.nn.nodes._axes import Axes, Axis
+from sklearn_grf.nn.latent import (
+    BOUNDS,
+    Autoencoder,
+    Inference,
+    KnownJoint,
+    make_model,
+    make_posterior,
+)
+from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import KeyedNoise
+from sklearn_grf.nn.warp import pure_warp
 
 BORDERS = np.array([0.0, 1.0])
 TIED = Axis(0, BORDERS, BORDERS, np.array([np.nan, 0.5, np.nan]))
@@ -47,13 +51,13 @@ def step(objective, n_inputs=1):
 
 
 def test_a_step_of_the_default_flow():
-    step(NodewiseDensity(NodewiseFlow(STRUCTURE, Architecture(), torch.Generator(), AXES)))
+    step(NetworkDensity(NodewiseFlow(STRUCTURE, Architecture(), torch.Generator(), AXES)))
 
 
 @pytest.mark.parametrize("name", [name for name in FLOWS if name != "nodewise"])
 def test_a_step_of_a_masked_flow(name):
     flow = FLOWS[name](STRUCTURE, Architecture(2), torch.Generator())
-    step(DequantizedDensity(flow, Axes([Axis(), TIED, TIED])))
+    step(DequantizedDensity(flow, [Axis(), TIED, TIED]))
 
 
 @pytest.mark.parametrize("bound", BOUNDS)
@@ -72,6 +76,6 @@ def test_a_step_of_an_autoencoder(kind, bound):
 def test_a_step_of_inference(kind):
     structure = Structure(((1, 2), (3, 4)), 3)
     posterior = make_posterior(kind, structure, AXES, Architecture(2), torch.Generator())
-    supports = {"u": Support(0, 1), "v": Support(0, torch.inf)}
+    supports = {"u": pure_warp(0, 1), "v": pure_warp(0, torch.inf)}
     joint = KnownJoint(lambda nodes: -sum(nodes.values()), [*"abc"], supports)
     step(Inference(posterior, joint), n_inputs=2)

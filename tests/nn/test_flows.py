@@ -3,7 +3,6 @@
 import copy
 import math
 import pickle
-import sys
 
 import networkx as nx
 import pytest
@@ -274,12 +273,6 @@ def test_continuous_flow_stays_increasing_under_huge_weights():
     y, log_slope = flow(torch.linspace(-5, 5, 5001, dtype=torch.float64)[:, None])
     assert (y.diff(dim=0) > 0).all()
     assert log_slope.isfinite().all()
-
-
-def test_continuous_flow_names_its_missing_package(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torchdiffeq._impl.rk_common", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[continuous\]"'):
-        FLOWS["continuous"](STRUCTURES["plain"], SMALL, seeded())
 
 
 def test_continuous_flow_inverts_in_order_where_newton_has_not_converged(monkeypatch, structure):

@@ -63,7 +63,7 @@ def test_a_loaded_model_is_the_same(name, path):
     grf.save(model, path)
     loaded = grf.load(path)
     assert answers(loaded, X) == answers(model, X)
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() == vars(model).keys() - {"_stream"}
     assert_array_equal(loaded.feature_names_in_, X.columns)
     if hasattr(model, "partial_fit"):
         assert loaded.sample(20, random_state=0).equals(model.sample(20, random_state=0))
@@ -128,7 +128,7 @@ def test_code_is_asked_for_and_never_lost_silently(path):
         ((FILES / "format-1" / "density.safetensors").read_bytes()[:-10], "truncated"),
         (pickle.dumps([1, 2, 3]), "pickle or joblib"),
         (safetensors.numpy.save({"x": np.ones(1)}), "no model"),
-        (safetensors.numpy.save({}, {"sklearn_grf_format": "2"}), "Upgrade"),
+        (safetensors.numpy.save({}, {"sklearn_grf_format": "3"}), "Upgrade"),
         (
             safetensors.numpy.save({}, {"sklearn_grf_format": "1", "model": '{"eval": "1"}'}),
             "damaged",

@@ -4,7 +4,7 @@ from sklearn_grf.nn.flows._affine import AffineFlow
 from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 from sklearn_grf.nn.flows._continuous import ContinuousFlow
 from sklearn_grf.nn.flows._monotonic import MonotonicFlow
-from sklearn_grf.nn.flows._nodewise import NodewiseFlow
+from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
 from sklearn_grf.nn.flows._residual import ResidualFlow
 from sklearn_grf.nn.solvers import FixedPointSolver, InversionError
 
@@ -17,6 +17,12 @@ FLOWS: dict[str, type[Flow]] = {
     "continuous": ContinuousFlow,
 }
 
+
+def factorises(name: str) -> bool:
+    """Return whether `name` is that of a flow that factorises exactly as its graph says."""
+    return isinstance(name, str) and name in FLOWS and FLOWS[name].factorises
+
+
 __all__ = [
     "FLOWS",
     "AffineFlow",
@@ -24,9 +30,11 @@ __all__ = [
     "ContinuousFlow",
     "FixedPointSolver",
     "Flow",
+    "Interventions",
     "InversionError",
     "MonotonicFlow",
     "NodewiseFlow",
     "Recipe",
     "ResidualFlow",
+    "factorises",
 ]

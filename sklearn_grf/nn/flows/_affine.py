@@ -4,8 +4,8 @@ from torch import Tensor
 
 from sklearn_grf.nn.activations import tanh
 from sklearn_grf.nn.flows._base import Recipe
-from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
+from sklearn_grf.nn.masked import Network
 
 #: Far from the data a network's output can grow without limit, and its exponential would overflow.
 MAX_LOG_SCALE = 3.0

@@ -64,10 +64,14 @@ class Flow(nn.Module, ABC):
     """
 
     recipe: ClassVar[Recipe] = Recipe()
+    #: Whether each node's term depends on its parents alone, as queries and missing values need.
+    factorises: ClassVar[bool] = False
 
     def __init__(self, structure: Structure, architecture: Architecture, generator: Generator):
         super().__init__()
         self.structure = structure
+        #: The arguments that build this flow again, but for the generator, with no default left.
+        self.config: dict[str, Any] = {"structure": structure, "architecture": architecture}
         self._prepared: dict[Hashable, Any] = {}
         self.register_load_state_dict_post_hook(_refresh_after_loading)
 
@@ -86,6 +90,9 @@ class Flow(nn.Module, ABC):
 
     def initialize(self, x: Tensor, context: Tensor | None = None) -> None:
         """Set weights from the training rows, before the first gradient step."""
+
+    def resume(self) -> None:
+        """Prepare for training, by bringing in whatever the start left out."""
 
     def finalize(self) -> None:
         """Make exact whatever training only estimated, after the last gradient step."""
@@ -119,10 +126,10 @@ class Flow(nn.Module, ABC):
             kept[key] = version, prepare()
         return kept[key][1]
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Take note that the weights have changed."""
         self._prepared = {}
 
 
 def _refresh_after_loading(flow: Flow, _: Any) -> None:
-    flow._refresh()
+    flow.refresh()

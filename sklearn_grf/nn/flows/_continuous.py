@@ -1,15 +1,13 @@
 """The structured continuous flow of Weilbach et al. (2020), SCCNF."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from sklearn_grf.graph import Structure
-from sklearn_grf.nn.flows._base import Architecture, Recipe
-from sklearn_grf.nn.flows._masked import Network
+from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
+from sklearn_grf.nn.masked import Network
 from sklearn_grf.nn.solvers import solve_monotone
 
 _NEWTON_STEPS = 12
@@ -32,10 +30,6 @@ class ContinuousFlow(StackedFlow):
     default_activation = "tanh"
     min_width = 96
     n_calls = 4
-
-    def __init__(self, structure: Structure, architecture: Architecture, generator: Generator):
-        _import_step()
-        super().__init__(structure, architecture, generator)
 
     def _networks(self) -> list[Network]:
         weights, context = self.networks.matrices()
@@ -86,23 +80,16 @@ class ContinuousFlow(StackedFlow):
 def _integrate(network: Network, x: Tensor, direction: int = 1) -> tuple[Tensor, Tensor]:
     """Return the end of the path from `x`, and the slope of each node's end in its start."""
 
-    def field(time: float, state: Tensor, **_: object) -> Tensor:
+    def field(state: Tensor) -> Tensor:
         position, slope = state.unbind()
         velocity, diagonal = network.with_diagonal(position)
-        return torch.stack([velocity, diagonal * slope])
+        return direction * torch.stack([velocity, diagonal * slope])
 
+    # One step of Kutta's 3/8 rule, which is of the fourth order.
     state = torch.stack([x, torch.ones_like(x)])
-    end, slope = (state + _import_step()(field, 0, direction, direction, state)).unbind()
+    k1 = field(state)
+    k2 = field(state + k1 / 3)
+    k3 = field(state + k2 - k1 / 3)
+    k4 = field(state + k1 - k2 + k3)
+    end, slope = (state + (k1 + 3 * (k2 + k3) + k4) / 8).unbind()
     return end, slope
-
-
-def _import_step() -> Callable[..., Tensor]:
-    """Return the step of ``odeint(method="rk4")``, whose own checks would wait for a GPU."""
-    try:
-        from torchdiffeq._impl.rk_common import rk4_alt_step_func
-    except ImportError as error:
-        raise ImportError(
-            'flow="continuous" needs torchdiffeq. In a checkout of sklearn_grf, run: '
-            'pip install ".[continuous]"'
-        ) from error
-    return rk4_alt_step_func

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_grf.graph import Structure, parent_mask
-from sklearn_grf.nn.flows._masked import MaskedWeight
+from sklearn_grf.nn.masked import MaskedWeight
 
 # A row is left out of the closed-form start where a standardised value is larger than this.
 _OUTLIER = 20.0

@@ -7,8 +7,8 @@ from torch.nn.functional import softplus
 from sklearn_grf.nn.activations import tanh
 from sklearn_grf.nn.flows._affine import MAX_LOG_SCALE
 from sklearn_grf.nn.flows._base import Recipe
-from sklearn_grf.nn.flows._masked import Network
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
+from sklearn_grf.nn.masked import Network
 from sklearn_grf.nn.solvers import solve_monotone
 
 _N_UNITS = 4

@@ -1,4 +1,4 @@
-"""The default flow: each node is a monotone map of its own value, given its parents' values."""
+"""The default flow: a Bayesian network, with a node model on each node of a graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,9 +7,8 @@ from torch import Tensor
 
 from sklearn_grf.nn import normal
 from sklearn_grf.nn.flows._base import Recipe
-from sklearn_grf.nn.flows._nodewise_weights import NodewiseWeights
-from sklearn_grf.nn.nodes._conditionals import Conditional
-from sklearn_grf.nn.nodes._mechanisms import Mechanisms
+from sklearn_grf.nn.flows._node_models import NodeModels
+from sklearn_grf.nn.nodes import Conditional, Mechanisms
 from sklearn_grf.nn.noise import Noise
 
 #: For some nodes, a map from the value that the node would take to the one that it is given.
@@ -19,11 +18,11 @@ Interventions = Mapping[int, Callable[[Tensor], Tensor]]
 _TILE = 2**13
 
 
-class NodewiseFlow(NodewiseWeights):
+class NodewiseFlow(NodeModels):
     """A flow that factorises exactly as its DAG says.
 
     Node i maps to ``Phi^-1(F_i(x_i | parents))``, where F_i is a mixture whose parameters come
-    from a closed-form trend and a small network. Both read the parents' original values, so no
+    from a closed-form start, any terms and a small network. All read the parents' original values, so no
     depth lets a node depend on anything else. Time and memory follow nodes plus edges.
 
     Parameters
@@ -34,9 +33,14 @@ class NodewiseFlow(NodewiseWeights):
         The categories, ties and bounds of each input. By default all are plain numbers.
     n_components : int, default=12
         The number of Gaussians in each mixture.
+    stacks : sequence of sequences of int, optional
+        The nodes that share their matrix products. By default those of a like kind and size.
+    terms : dict, optional
+        From a node to its list of `Term`.
     """
 
     recipe = Recipe(learning_rate=0.02, batch_size=512, max_epochs=120, patience=12)
+    factorises = True
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         y = self.to_normal(x, context)
@@ -69,12 +73,12 @@ class NodewiseFlow(NodewiseWeights):
     ) -> Tensor:
         """Draw rows ancestrally, from two kinds of noise of shape (n_rows, n_nodes).
 
-        Only the gaps of `known` are drawn. Its values inform their descendants and no others.
+        Only the NaNs of `known` are drawn. Its values inform their descendants and no others.
         `nodes` limits the work to some nodes, which must include their own parents.
         """
 
         def step(part: Mechanisms, given: Conditional, *columns: Tensor) -> Tensor:
-            drawn = part.settle(given.draw(*columns[:2]))
+            drawn = part.project(given.draw(*columns[:2]))
             return drawn if known is None else drawn.where(columns[2].isnan(), columns[2])
 
         tables = [uniform, gaussian] if known is None else [uniform, gaussian, known]
@@ -89,18 +93,27 @@ class NodewiseFlow(NodewiseWeights):
 
     def apply_conditionals(
         self,
-        function: Callable[[Conditional, Tensor], Tensor],
+        function: Callable[..., Tensor],
         x: Tensor,
         context: Tensor | None,
         nodes: tuple[int, ...] | None = None,
+        *,
+        tables: Sequence[Tensor] = (),
+        offset: Tensor | None = None,
     ) -> Tensor:
-        """Return ``function(conditional, value)`` for `nodes` or all, given its parents in x."""
+        """Return ``function(conditional, value)`` for `nodes` or all, given its parents in x.
+
+        The function also gets the node's column of each of `tables`. `offset` is as for
+        `Mechanisms`. All of these have the shape of x.
+        """
         inputs, result = self.stack_inputs(x, context), x.new_zeros(x.shape[::-1])
         for part in self.plan(len(x), nodes=nodes):
-            own = inputs.index_select(0, part.nodes)
-            tiles = [
-                function(part.read(inputs[:, rows]), own[:, rows]) for rows in _tiles(part, len(x))
-            ]
+            own = [table.index_select(0, part.nodes) for table in (inputs, *(t.T for t in tables))]
+            tiles = []
+            for rows in _tiles(part, len(x)):
+                known = offset[rows].T[part.nodes] if part.terms and offset is not None else None
+                given = part.read(inputs[:, rows], known)
+                tiles.append(function(given, *(table[:, rows] for table in own)))
             result.index_copy_(0, part.nodes, _join(tiles))
         return result.T
 
@@ -111,9 +124,14 @@ class NodewiseFlow(NodewiseWeights):
         context: Tensor | None = None,
         do: Interventions | None = None,
         nodes: tuple[int, ...] | None = None,
+        start: Tensor | None = None,
     ) -> Tensor:
-        """Set each node to ``step(mechanisms, conditional, *its columns)``, parents first."""
-        inputs = self.stack_inputs(torch.zeros_like(tables[0]), context)
+        """Run the ancestral pass: set each node to ``step(mechanisms, conditional, *columns)``.
+
+        The columns are the node's own, from each of `tables`. An intervention then replaces the
+        result. Only `nodes` are visited, if given, and the others keep their values in `start`.
+        """
+        inputs = self.stack_inputs(torch.zeros_like(tables[0]) if start is None else start, context)
         for part in self.plan(inputs.shape[1], by_generation=True, nodes=nodes):
             own = [table.T.index_select(0, part.nodes) for table in tables]
             tiles = [

@@ -5,8 +5,8 @@ from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.flows._base import Architecture, Recipe
-from sklearn_grf.nn.flows._masked import PACE, Network
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
+from sklearn_grf.nn.masked import BIAS_RATE, Network
 from sklearn_grf.nn.solvers import FixedPointSolver, InversionError, Solution
 
 
@@ -50,7 +50,7 @@ class ResidualFlow(StackedFlow):
             for layer, weight in zip(self.networks.layers, weights[:-1], strict=False):
                 excess = (spectral_bound(weight) / self.lipschitz).clamp(min=1)[:, None]
                 layer.get_parameter("values").div_(excess)
-                self.log_sharpness.append(excess.log().repeat(1, weight.shape[1]) / PACE)
+                self.log_sharpness.append(excess.log().repeat(1, weight.shape[1]) / BIAS_RATE)
 
     def solve(
         self, y: Tensor, context: Tensor | None = None, solver: FixedPointSolver | None = None
@@ -81,7 +81,7 @@ class ResidualFlow(StackedFlow):
         factors = (self.lipschitz / norms).clamp(max=1)[..., None, None]
         weights = [weight * factor for weight, factor in zip(weights, factors, strict=True)]
         for layer, log_sharpness in enumerate(self.log_sharpness):
-            sharpness = (PACE * log_sharpness).exp()
+            sharpness = (BIAS_RATE * log_sharpness).exp()
             weights[layer] = weights[layer] * sharpness[:, :, None]
             weights[layer + 1] = weights[layer + 1] / sharpness[:, None, :]
             if layer == 0:

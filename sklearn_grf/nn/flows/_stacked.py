@@ -14,7 +14,7 @@ from sklearn_grf.graph import Structure, build_masks, context_distance
 from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows._base import Architecture, Flow
 from sklearn_grf.nn.flows._linear_layers import LinearLayers
-from sklearn_grf.nn.flows._masked import MaskedNetworks, Network
+from sklearn_grf.nn.masked import MaskedNetworks, Network
 from sklearn_grf.nn.solvers import InversionError, check_finite
 
 #: A flow is refused if its dense matrices would take more than this while it trains.
@@ -68,7 +68,10 @@ class StackedFlow(Flow):
         self.hidden_units = architecture.hidden_units or (max(self.min_width, 4 * n_nodes),)
         self._check_size()
         masks = build_masks(structure, self.hidden_units, parents_only=self.parents_only)
-        activation = ACTIVATIONS[architecture.activation or self.default_activation]
+        name = architecture.activation or self.default_activation
+        activation = ACTIVATIONS[name]
+        sizes = self.n_blocks, self.hidden_units
+        self.config["architecture"] = Architecture(*sizes, name, self.lipschitz)
         self.networks = MaskedNetworks(masks, self.n_blocks, activation, generator, self.n_outputs)
         self.linear = LinearLayers(structure, self.n_blocks + 1)
 

@@ -1,1 +1,42 @@
-"""Models with hidden nodes: posteriors, generative models, their objectives and starts."""
+"""Models with hidden nodes, and their amortised posteriors."""
+
+from sklearn_grf.nn.latent._autoencoder import Autoencoder
+from sklearn_grf.nn.latent._bounds import BOUNDS
+from sklearn_grf.nn.latent._chains import run_chains
+from sklearn_grf.nn.latent._inference import Inference, KnownJoint
+from sklearn_grf.nn.latent._models import (
+    N_COMPONENTS,
+    JointModel,
+    ModuleDecoder,
+    SplitModel,
+    make_model,
+)
+from sklearn_grf.nn.latent._posteriors import (
+    GenerativePosterior,
+    NodewisePosterior,
+    NormalizingPosterior,
+    NormalPosterior,
+    OneHot,
+    Posterior,
+    make_posterior,
+)
+
+__all__ = [
+    "BOUNDS",
+    "N_COMPONENTS",
+    "Autoencoder",
+    "GenerativePosterior",
+    "Inference",
+    "JointModel",
+    "KnownJoint",
+    "ModuleDecoder",
+    "NodewisePosterior",
+    "NormalPosterior",
+    "NormalizingPosterior",
+    "OneHot",
+    "Posterior",
+    "SplitModel",
+    "make_model",
+    "make_posterior",
+    "run_chains",
+]

@@ -7,15 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sklearn_grf.nn.flows import Flow, Recipe
+from sklearn_grf.nn.flows import NodewiseFlow, Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._models import LatentModel
 from sklearn_grf.nn.latent._posteriors import Posterior
 from sklearn_grf.nn.noise import FreshNoise, Noise
-from sklearn_grf.nn.objective import Refinement
+from sklearn_grf.nn.objective import Objective
 
 
-class Autoencoder(Refinement):
+class Autoencoder(Objective):
     """Maximises a lower bound on the evidence, over the joint and the posterior at once.
 
     Attributes
@@ -33,26 +33,39 @@ class Autoencoder(Refinement):
 
     def __init__(self, model: LatentModel, posterior: Posterior):
         super().__init__()
+        self.config = {"model": model, "posterior": posterior}
         self.model, self.posterior = model, posterior
         # A rate that is too high for one flow shakes its latents until they fall out of use.
-        rates = [part.recipe.learning_rate for part in self.modules() if isinstance(part, Flow)]
+        rates = [flow.recipe.learning_rate for flow in self.flows()]
         self.recipe = replace(self.recipe, learning_rate=min([self.recipe.learning_rate, *rates]))
         self.bound, self.n_draws, self.warmup_epochs = "elbo", 1, 0
         self.warm: Sequence[bool] = ()
         self.register_buffer("weight", torch.ones(posterior.n_latent), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @property
+    def network(self) -> NodewiseFlow | None:
+        return self.model.network
+
+    def forward(self, x: Tensor, scored: Tensor | None = None) -> Tensor:
         weight = self.weight if self.training else 1.0
-        return -self.evidence(x, self.bound, self.n_draws, self.noise, weight)[:, None]
+        return -self.evidence(x, self.bound, self.n_draws, self.noise, weight, scored)[:, None]
 
     def evidence(
-        self, x: Tensor, bound: str, n_draws: int, noise: Noise, weight: Tensor | float = 1
+        self,
+        x: Tensor,
+        bound: str,
+        n_draws: int,
+        noise: Noise,
+        weight: Tensor | float = 1,
+        scored: Tensor | None = None,
     ) -> Tensor:
-        """Estimate a lower bound on each row's log p(x)."""
+        """Estimate a lower bound on each row's log p(x), from the terms that are `scored`."""
 
         def log_joint(z: Tensor) -> Tensor:
             likelihood, prior = self.model.log_prob(x, z.flatten(0, 1))
-            return (likelihood + (prior * weight).sum(1)).view(len(x), n_draws)
+            if scored is not None:
+                likelihood = likelihood * scored.repeat_interleave(n_draws, 0)
+            return (likelihood.sum(1) + (prior * weight).sum(1)).view(len(x), n_draws)
 
         return lower_bound(bound, log_joint, self.posterior, x, n_draws, noise, weight)
 
@@ -66,7 +79,7 @@ class Autoencoder(Refinement):
         noise = FreshNoise(seed, x.device)
         parts = x.split(max(1, 2**15 // x.shape[1]))
         first, second = (
-            torch.cat([self.posterior.sample(part, 16, noise, mirrored=True) for part in parts])
+            torch.cat([self.posterior.sample(part, 16, noise, antithetic=True) for part in parts])
             for _ in range(2)
         )
         # Two independent estimates of the mean covary by its variance, free of their own noise.

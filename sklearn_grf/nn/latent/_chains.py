@@ -13,8 +13,8 @@ from sklearn_grf.nn.noise import Noise
 
 _N_STEPS = 10
 
-# The power of the density in each trajectory: hot until the scales are found, then cooling.
-_POWERS = [0.003] * 15 + torch.logspace(-2.5, 0, 60).tolist() + [1.0] * 25
+# The inverse temperature beta in each trajectory: hot until the scales are found, then cooling.
+_INVERSE_TEMPERATURES = [0.003] * 15 + torch.logspace(-2.5, 0, 60).tolist() + [1.0] * 25
 
 
 def run_chains(log_density: Callable[[Tensor], Tensor], start: Tensor, noise: Noise) -> Tensor:
@@ -29,22 +29,22 @@ def run_chains(log_density: Callable[[Tensor], Tensor], start: Tensor, noise: No
 
     z, (value, gradient) = start, evaluate(start)
     stride, scale = torch.full_like(value, 0.3), torch.ones_like(z[0, 0])
-    for number, power in enumerate(_POWERS):
+    for number, beta in enumerate(_INVERSE_TEMPERATURES):
         # A latent's scale is that of a nudge which changes its gradient by one over that scale.
         nudged = evaluate(z + scale * noise.normal(*z.shape, like=z))[1]
-        stiffness = (power * scale * (nudged - gradient)[:, 0].abs()).quantile(0.7, dim=0)
+        stiffness = (beta * scale * (nudged - gradient)[:, 0].abs()).quantile(0.7, dim=0)
         scale = scale * stiffness.rsqrt().clamp(0.01, 3)
 
         step = stride * scale * (0.5 + noise.uniform(*value.shape, like=z))
-        kick, momentum = 0.5 * power * step, noise.normal(*z.shape, like=z)
-        energy = 0.5 * momentum.square().sum(2, keepdim=True) - power * value
+        kick, momentum = 0.5 * beta * step, noise.normal(*z.shape, like=z)
+        energy = 0.5 * momentum.square().sum(2, keepdim=True) - beta * value
         new, new_value, new_gradient = z, value, gradient
         for _ in range(_N_STEPS):
             momentum = momentum.addcmul(kick, new_gradient)
             new = new.addcmul(step, momentum).clamp(-1e15, 1e15)
             new_value, new_gradient = evaluate(new)
             momentum = momentum.addcmul(kick, new_gradient).clamp(-1e15, 1e15)
-        change = 0.5 * momentum.square().sum(2, keepdim=True) - power * new_value - energy
+        change = 0.5 * momentum.square().sum(2, keepdim=True) - beta * new_value - energy
         taken = noise.uniform(*value.shape, like=z).log() < -change
         z, gradient = new.where(taken, z), new_gradient.where(taken, gradient)
         value = new_value.where(taken, value)

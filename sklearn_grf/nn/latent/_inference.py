@@ -1,18 +1,18 @@
 """A posterior under a joint that the user gives as a function, as simulations, or as both."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from sklearn_grf.nn.flows import Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._posteriors import Posterior
 from sklearn_grf.nn.noise import Noise
-from sklearn_grf.nn.objective import Refinement
+from sklearn_grf.nn.objective import Objective
+from sklearn_grf.nn.warp import Warp
 
 _SUPPORT = (
     "If a latent cannot take every real value, declare its support, as in "
@@ -21,44 +21,24 @@ _SUPPORT = (
 
 
 @dataclass(frozen=True)
-class Support:
-    """Maps a standardised value into an interval: by a shift and scale, then exp or a sigmoid."""
-
-    lower: float
-    upper: float
-    centre: float = 0.0
-    scale: float = 1.0
-
-    def __call__(self, value: Tensor) -> tuple[Tensor, Tensor | float]:
-        """Return the latent, and the log of the slope but for the constant ``log(scale)``."""
-        free = value * self.scale + self.centre
-        if self.lower == -torch.inf and self.upper == torch.inf:
-            return free, 0.0
-        if self.upper == torch.inf:
-            return self.lower + free.clamp(-80, 80).exp(), free.clamp(max=80)
-        if self.lower == -torch.inf:
-            return self.upper - (-free).clamp(-80, 80).exp(), (-free).clamp(max=80)
-        width = self.upper - self.lower
-        log_slope = math.log(width) + logsigmoid(free) + logsigmoid(-free)
-        return self.lower + width * free.clamp(-30, 30).sigmoid(), log_slope
-
-
-@dataclass(frozen=True)
 class KnownJoint:
     """The user's log-joint, as a density of standardised latents. It is called in float64."""
 
     function: Callable[[dict[Hashable, Tensor]], Tensor]
     columns: Sequence[Hashable]
-    latents: dict[Hashable, Support]
+    latents: dict[Hashable, Warp]
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self  # the user's function may hold anything, and is never trained
 
     def __call__(self, numbers: Tensor, z: Tensor) -> Tensor:
         """Score z of shape (n_rows, n_draws, n_latent) for rows in the user's units."""
         shape = z.shape[:2]
         nodes = dict(zip(self.columns, numbers.T[..., None].expand(-1, *shape), strict=True))
-        log_slope: Tensor | float = sum(math.log(own.scale) for own in self.latents.values())
+        log_slope: Tensor | float = 0.0
         values = z.permute(2, 0, 1).contiguous().double()
-        for (name, support), value in zip(self.latents.items(), values, strict=True):
-            nodes[name], own = support(value)
+        for (name, warp), value in zip(self.latents.items(), values, strict=True):
+            nodes[name], own = warp.into_support(value)
             log_slope = log_slope + own
         try:
             result = self.function(nodes)
@@ -66,6 +46,8 @@ class KnownJoint:
             error.add_note(f"log_joint is given the nodes {list(nodes)}.")
             raise
         except (RuntimeError, TypeError, ValueError) as error:
+            if not z.is_cpu:  # a function with constants of its own may work only on the CPU
+                return self(numbers.cpu(), z.cpu()).to(z.device)
             error.add_note(
                 "log_joint is given tensors, and must use torch operations, not NumPy's. "
                 + _SUPPORT
@@ -86,7 +68,9 @@ class KnownJoint:
             result = self(numbers, z)
         if (bad := ~result.isfinite()).any():
             pairs = zip(self.latents.items(), z.detach()[bad][0].double(), strict=True)
-            at = {name: float(f"{support(value)[0]:.3g}") for (name, support), value in pairs}
+            at = {
+                name: float(f"{warp.into_support(value)[0]:.3g}") for (name, warp), value in pairs
+            }
             raise ValueError(
                 f"log_joint returned {'NaN' if result[bad][0].isnan() else 'infinity'} at {at}. "
                 + _SUPPORT
@@ -102,16 +86,15 @@ def _no_joint(numbers: Tensor, z: Tensor) -> Tensor:
     raise ValueError("The ELBO needs a joint.")
 
 
-class Inference(Refinement):
+class Inference(Objective):
     """The reverse divergence if given `numbers`, the forward one if given `z`, or their mean."""
 
     recipe = Recipe(learning_rate=3e-3, batch_size=256, max_epochs=120, patience=20)
 
     def __init__(self, posterior: Posterior, joint: Callable[[Tensor, Tensor], Tensor] = _no_joint):
         super().__init__()
-        self.posterior = posterior
-        # Behind a closure, copies of this module share the user's function and never train it.
-        self.joint = joint if joint is _no_joint else lambda numbers, z: joint(numbers, z)
+        self.config = {"posterior": posterior}
+        self.posterior, self.joint = posterior, joint
 
     def forward(self, x: Tensor, numbers: Tensor | None = None, z: Tensor | None = None) -> Tensor:
         losses = []

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import networkx as nx
 import torch
@@ -12,9 +13,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import normal
-from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
-from sklearn_grf.nn.nodes._axes import Axes, Axis
-from sklearn_grf.nn.nodes._mixtures import Mixture, TiedMixture
+from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow, factorises
+from sklearn_grf.nn.nodes import Axes, Axis, Mixture, TiedMixture
 from sklearn_grf.nn.noise import Noise
 
 #: Latents already make a column's distribution a mixture, so each conditional needs few parts.
@@ -24,9 +24,14 @@ N_COMPONENTS = 4
 class LatentModel(nn.Module, ABC):
     """A distribution of standardised columns x and latents z."""
 
+    @property
+    def network(self) -> NodewiseFlow | None:
+        """The Bayesian network over the columns and then the latents, if the model is one."""
+        return None
+
     @abstractmethod
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the log-likelihood, and each latent's term of the log-prior.
+        """Return each column's term of the log-likelihood, and each latent's term of the log-prior.
 
         z has the same number of draws for each row of x, one row's after the other.
         """
@@ -40,8 +45,8 @@ class LatentModel(nn.Module, ABC):
         """Draw the columns for given latents, from two kinds of noise."""
 
     @abstractmethod
-    def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
-        """Fit a linear start to rows that each appear `copies` times."""
+    def initialize(self, x: Tensor, z: Tensor, weight: Tensor, group: Tensor | None) -> None:
+        """Fit a linear start to rows, as `NodewiseFlow.initialize` does."""
 
 
 class JointModel(LatentModel):
@@ -49,21 +54,25 @@ class JointModel(LatentModel):
 
     def __init__(self, flow: NodewiseFlow, n_columns: int):
         super().__init__()
+        self.config = {"flow": flow, "n_columns": n_columns}
         self.flow = flow
         families = [(*parents, node) for node, parents in enumerate(flow.structure.parents)]
         #: The nodes whose terms are the same for all of a row's draws, and the others.
         self.fixed = tuple(family[-1] for family in families if max(family) < n_columns)
         self.varying = tuple(family[-1] for family in families if max(family) >= n_columns)
 
+    @property
+    def network(self) -> NodewiseFlow:
+        return self.flow
+
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         n_draws = len(z) // len(x)
         joint = torch.cat([x.repeat_interleave(n_draws, 0), z], 1)
-        if not self.fixed:
-            likelihood, prior = self.flow.log_prob(joint).tensor_split([x.shape[1]], 1)
-            return likelihood.sum(1), prior
-        likelihood, prior = self.flow.log_prob_of(self.varying, joint).tensor_split([x.shape[1]], 1)
-        fixed = self.flow.log_prob_of(self.fixed, joint[::n_draws].detach()).sum(1)
-        return likelihood.sum(1) + fixed.repeat_interleave(n_draws), prior
+        terms = self.flow.log_prob_of(self.varying, joint)
+        if self.fixed:
+            fixed = self.flow.log_prob_of(self.fixed, joint[::n_draws].detach())
+            terms = terms + fixed.repeat_interleave(n_draws, 0)
+        return terms[:, : x.shape[1]], terms[:, x.shape[1] :]
 
     def sample(self, n_rows: int, noise: Noise) -> Tensor:
         return self.flow.sample(n_rows, noise)
@@ -73,8 +82,8 @@ class JointModel(LatentModel):
         uniform, gaussian = (nn.functional.pad(u, (0, z.shape[1])) for u in (uniform, gaussian))
         return self.flow.draw(uniform, gaussian, known=known)[:, : -z.shape[1]]
 
-    def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
-        self.flow.initialize(torch.cat([x, z], 1), line_copies=copies)
+    def initialize(self, x: Tensor, z: Tensor, weight: Tensor, group: Tensor | None) -> None:
+        self.flow.initialize(torch.cat([x, z], 1), None, weight, group=group, linear=True)
 
 
 class ModuleDecoder(nn.Module):
@@ -90,17 +99,23 @@ class ModuleDecoder(nn.Module):
     def __init__(self, network: nn.Module, axes: Sequence[Axis]):
         super().__init__()
         self.network, self.axes = copy.deepcopy(network).float(), Axes(axes)
+        self.config = {"network": self.network, "axes": axes}
         self.log_scale = nn.Parameter(torch.zeros(len(axes)))
         is_binary = torch.tensor([axis.n_levels > 0 for axis in axes])
         self.register_buffer("binary", is_binary.nonzero()[:, 0], persistent=False)
         self.register_buffer("numeric", (~is_binary).nonzero()[:, 0], persistent=False)
 
     def log_prob(self, x: Tensor, z: Tensor) -> Tensor:
-        """Return the columns' terms of log p(x | z), the binary ones first."""
+        """Return the columns' terms of log p(x | z)."""
         logits, mixture = self._distributions(z)
         ones = x[:, self.binary].clamp(max=1)
-        terms = -binary_cross_entropy_with_logits(logits, ones, reduction="none")
-        return torch.cat([terms, mixture.log_prob(x[:, self.numeric].T).T], 1)
+        terms = torch.empty_like(x)
+        terms[:, self.binary] = -binary_cross_entropy_with_logits(logits, ones, reduction="none")
+        terms[:, self.numeric] = mixture.log_prob(x[:, self.numeric].T).T
+        return terms
+
+    def initialize(self, *rows: Tensor, **options: Any) -> None:
+        """Leave the user's weights as they are."""
 
     def draw(self, uniform: Tensor, gaussian: Tensor, z: Tensor) -> Tensor:
         """Draw the columns from two kinds of noise."""
@@ -108,7 +123,7 @@ class ModuleDecoder(nn.Module):
         x = torch.empty_like(uniform)
         x[:, self.binary] = (uniform[:, self.binary] < logits.sigmoid()).to(x.dtype)
         position = mixture.draw(uniform[:, self.numeric].T, gaussian[:, self.numeric].T)
-        x[:, self.numeric] = self.axes.settle(self.numeric[:, None], position).T
+        x[:, self.numeric] = self.axes.project(self.numeric[:, None], position).T
         return x
 
     def _distributions(self, z: Tensor) -> tuple[Tensor, Mixture]:
@@ -128,8 +143,8 @@ class ModuleDecoder(nn.Module):
             log_precision=-log_scale.clamp(-8, 5),
             logits=zeros,
             shift=zeros,
-            sharpness=zeros,
-            escape_logit=zeros[:, 0] - 10,
+            log_precisions=zeros,
+            tail_logit=zeros[:, 0] - 10,
             axes=self.axes,
             nodes=self.numeric[:, None],
         )
@@ -159,11 +174,12 @@ class SplitModel(LatentModel):
         n_passes: int,
     ):
         super().__init__()
+        self.config = {"prior": prior, "decoder": decoder, "shape": shape, "n_passes": n_passes}
         self.prior, self.decoder, self.shape, self.n_passes = prior, decoder, shape, n_passes
 
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         x = x.repeat_interleave(len(z) // len(x), 0)
-        likelihood = self.decoder.log_prob(x, z).sum(1)
+        likelihood = self.decoder.log_prob(x, z)
         if self.prior is None:
             return likelihood, normal.log_density(z)
         return likelihood, self.prior.log_prob(z, self._context(x))
@@ -173,7 +189,7 @@ class SplitModel(LatentModel):
         uniform = noise.uniform(n_rows, n_columns, like=like)
         gaussian, z_noise = noise.normal(n_rows, sum(self.shape), like=like).split(self.shape, 1)
         x, z = torch.zeros_like(uniform), z_noise
-        # With the noise held fixed, each pass settles the nodes behind one more such edge.
+        # With the noise held fixed, each pass fixes the nodes behind one more such edge.
         for _ in range(self.n_passes):
             z = z if self.prior is None else self.prior.inverse(z_noise, self._context(x))
             x = self.decode(z, uniform, gaussian)
@@ -182,9 +198,8 @@ class SplitModel(LatentModel):
     def decode(self, z: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         return self.decoder.draw(uniform, gaussian, z)
 
-    def initialize(self, x: Tensor, z: Tensor, copies: int = 1) -> None:
-        if isinstance(self.decoder, NodewiseFlow):
-            self.decoder.initialize(x, z, line_copies=copies)
+    def initialize(self, x: Tensor, z: Tensor, weight: Tensor, group: Tensor | None) -> None:
+        self.decoder.initialize(x, z, weight[:, : x.shape[1]], group=group, linear=True)
 
     def _context(self, x: Tensor) -> Tensor | None:
         return x if self.prior is not None and self.prior.structure.n_context else None
@@ -201,7 +216,7 @@ def make_model(
     """Build the model for a graph whose first nodes are the columns, which have these `axes`."""
     columns, latents = list(dag)[: len(axes)], list(dag)[len(axes) :]
     all_axes, size = [*axes, *[Axis()] * len(latents)], 1 if decoder == "gaussian" else N_COMPONENTS
-    if prior == "nodewise" and isinstance(decoder, str):
+    if factorises(prior) and isinstance(decoder, str):
         structure = Structure.from_dag(dag, list(dag))
         return JointModel(
             NodewiseFlow(structure, architecture, generator, all_axes, size), len(columns)

@@ -10,10 +10,8 @@ from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import normal
-from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow
-from sklearn_grf.nn.nodes._axes import Axis
-from sklearn_grf.nn.nodes._mechanisms import Mechanisms, encode_features
-from sklearn_grf.nn.nodes._mixtures import Mixture
+from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow, factorises
+from sklearn_grf.nn.nodes import Axis, Indicator, Mechanisms, Mixture, encode_features
 from sklearn_grf.nn.noise import Noise
 
 
@@ -31,9 +29,17 @@ class Posterior(nn.Module, ABC):
 
     n_latent: int
 
-    def sample(self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool = False) -> Tensor:
-        """Return draws with gradients. `mirrored` pairs them, which steadies their mean."""
-        uniform, gaussian = self._noise(x, n_draws, noise, mirrored)
+    @property
+    def network(self) -> NodewiseFlow | None:
+        """The Bayesian network of the latents given the columns, if the posterior is one."""
+        return None
+
+    def initialize(self, z: Tensor, x: Tensor) -> None:
+        """Start from rows and their latents, where that can be done in closed form."""
+
+    def sample(self, x: Tensor, n_draws: int, noise: Noise, antithetic: bool = False) -> Tensor:
+        """Return draws with gradients. `antithetic` pairs them, which steadies their mean."""
+        uniform, gaussian = self._noise(x, n_draws, noise, antithetic)
         z = self._transport(x.repeat_interleave(n_draws, 0), uniform, gaussian)
         return z.reshape(len(x), n_draws, -1)
 
@@ -65,11 +71,11 @@ class Posterior(nn.Module, ABC):
         return (terms * weight).sum(1).view(z.shape[:2])
 
     def _noise(
-        self, x: Tensor, n_draws: int, noise: Noise, mirrored: bool
+        self, x: Tensor, n_draws: int, noise: Noise, antithetic: bool
     ) -> tuple[Tensor, Tensor]:
-        shape = len(x), (n_draws + 1) // 2 if mirrored else n_draws, self.n_latent
+        shape = len(x), (n_draws + 1) // 2 if antithetic else n_draws, self.n_latent
         uniform, gaussian = noise.uniform(*shape, like=x), noise.normal(*shape, like=x)
-        if mirrored:
+        if antithetic:
             uniform = torch.cat([uniform, 1 - uniform], 1)[:, :n_draws]
             gaussian = torch.cat([gaussian, -gaussian], 1)[:, :n_draws]
         return uniform.flatten(0, 1), gaussian.flatten(0, 1)
@@ -80,7 +86,12 @@ class NodewisePosterior(Posterior):
 
     def __init__(self, flow: NodewiseFlow):
         super().__init__()
+        self.config = {"flow": flow}
         self.flow, self.n_latent = flow, flow.structure.n_nodes
+
+    @property
+    def network(self) -> NodewiseFlow:
+        return self.flow
 
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
         return self.flow.log_prob(z, x)
@@ -133,7 +144,7 @@ class NodewisePosterior(Posterior):
         return self.flow.descend(step, [uniform, gaussian], x)
 
 
-class _Indicators(nn.Module):
+class OneHot(nn.Module):
     """Turns each categorical column into indicators of all its categories but the first."""
 
     sources: Tensor
@@ -141,16 +152,18 @@ class _Indicators(nn.Module):
 
     def __init__(self, axes: Sequence[Axis]):
         super().__init__()
+        self.config = {"axes": axes}
         self.features = [
-            (j, level)
+            (j, Indicator.of_level(level) if axis.n_levels else Indicator())
             for j, axis in enumerate(axes)
-            for level in (range(1, max(axis.n_levels, 2)) if axis.n_levels else [-1])
+            for level in range(1, max(axis.n_levels, 2))
         ]
-        for name, index in zip(("sources", "levels"), torch.tensor(self.features).T, strict=True):
-            self.register_buffer(name, index.contiguous(), persistent=False)
+        sources, levels = zip(*self.features, strict=True)
+        self.register_buffer("sources", torch.tensor(sources), persistent=False)
+        self.register_buffer("levels", torch.tensor(levels), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return encode_features(x.index_select(1, self.sources), self.levels).clamp(-50, 50)
+        return encode_features(x.index_select(1, self.sources).T, self.levels).T.clamp(-50, 50)
 
     def widen(self, structure: Structure) -> Structure:
         """Return the structure whose context is this module's output."""
@@ -165,12 +178,16 @@ class _Indicators(nn.Module):
 class NormalizingPosterior(Posterior):
     """Any flow from z to noise. Its draws have no gradient, so it learns from simulations only."""
 
-    def __init__(self, flow: Flow, indicators: _Indicators):
+    def __init__(self, flow: Flow, indicators: OneHot):
         super().__init__()
+        self.config = {"flow": flow, "indicators": indicators}
         self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
 
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
         return self.flow.log_prob(z, self.indicators(x))
+
+    def initialize(self, z: Tensor, x: Tensor) -> None:
+        self.flow.initialize(z, self.indicators(x))
 
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         return self.flow.inverse(gaussian, self.indicators(x))
@@ -183,8 +200,9 @@ class GenerativePosterior(Posterior):
     ``grad_z log q = J^-T grad_noise log q``, and J is triangular.
     """
 
-    def __init__(self, flow: Flow, indicators: _Indicators):
+    def __init__(self, flow: Flow, indicators: OneHot):
         super().__init__()
+        self.config = {"flow": flow, "indicators": indicators}
         self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
 
     def draw(
@@ -216,7 +234,7 @@ class GenerativePosterior(Posterior):
         return self.flow(gaussian, self.indicators(x))[0]
 
     def _score(self, gaussian: Tensor, z: Tensor, log_diagonal: Tensor, log_q: Tensor) -> Tensor:
-        """Return grad_z log q by back substitution, which settles one generation in each pass."""
+        """Return grad_z log q by back substitution, which fixes one generation in each pass."""
         (target,) = torch.autograd.grad(log_q.sum(), gaussian, retain_graph=True)
         diagonal = log_diagonal.detach().exp()
         score = target / diagonal
@@ -229,8 +247,9 @@ class GenerativePosterior(Posterior):
 class NormalPosterior(Posterior):
     """The plain VAE's encoder: independent Gaussians, from a network that reads every column."""
 
-    def __init__(self, n_latent: int, indicators: _Indicators, width: int, generator: Generator):
+    def __init__(self, n_latent: int, indicators: OneHot, width: int, generator: Generator):
         super().__init__()
+        self.config = {"n_latent": n_latent, "indicators": indicators, "width": width}
         self.n_latent, self.indicators = n_latent, indicators
         n_inputs = len(indicators.features)
         self.first = nn.Parameter(torch.randn(n_inputs, width, generator=generator) / n_inputs**0.5)
@@ -262,11 +281,11 @@ def make_posterior(
     n_components: int = 8,
 ) -> Posterior:
     """Build the posterior that `kind` names, on a structure whose context has these `axes`."""
-    if kind == "nodewise":
+    if factorises(kind):
         all_axes = [*[Axis()] * structure.n_nodes, *axes]
         flow = NodewiseFlow(structure, architecture, generator, all_axes, n_components)
         return NodewisePosterior(flow)
-    indicators = _Indicators(axes)
+    indicators = OneHot(axes)
     if kind == "normal":
         width = (architecture.hidden_units or (max(100, 4 * structure.n_nodes),))[0]
         return NormalPosterior(structure.n_nodes, indicators, width, generator)

@@ -1,9 +1,9 @@
 """How a node's values lie on the axis that its distribution is defined on.
 
-A *value* is a standardised number, which is what a node's children read. A continuous
-distribution describes a *position*. For a plain column the two are the same. Ties cut the axis
-into segments: a *cell* is an interval of positions whose whole probability belongs to one tied
-value, and a *stretch* is continuous, with positions that are its values plus an offset.
+A *value* is standardised, and is what a node's children read. A distribution describes a
+*position* on a latent scale, as in an ordinal probit model. For a plain column the two are the
+same. Ties cut the axis into segments: a *bin* is an interval of positions whose whole probability
+belongs to one tied value, its *atom*. In a *continuous segment*, positions are values plus an offset.
 """
 
 from collections.abc import Sequence
@@ -15,8 +15,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-#: Cells lie within this distance of zero, as values and as positions.
-CELL_RANGE = 2000.0
+#: Bins lie within this distance of zero, as values and as positions.
+BIN_RANGE = 2000.0
+
+
+class Indicator(NamedTuple):
+    """The feature that rises at this `slope` from 0 at `start` to 1, and falls to 0 at `stop`."""
+
+    start: float = 0.0
+    stop: float = 0.0
+    slope: float = 0.0  # 0 stands for the value itself
+
+    @classmethod
+    def of_level(cls, code: int) -> "Indicator":
+        """Return the indicator of one category."""
+        return cls(code - 1.0, code + 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -30,27 +43,36 @@ class Axis:
         code `n_levels` stands for all unknown ones.
     edges, positions : ndarray of shape (n_segments - 1,)
         The borders between segments, as values and as positions.
-    anchors : ndarray of shape (n_segments,)
-        The tied value of each cell, and NaN for a stretch. The outer segments are stretches.
+    atoms : ndarray of shape (n_segments,)
+        The tied value of each bin, and NaN for a continuous segment. The outer segments are continuous segments.
     floor, ceiling : float
         The positions that draws stay between.
     core : pair of float
-        The part of the axis that data lie on. A cell that stands for a whole tail goes beyond.
+        The part of the axis that data lie on. A bin that stands for a whole tail goes beyond.
     strict : bool, default=False
-        Whether the anchors are the only values that occur in cells.
+        Whether the atoms are the only values that occur in bins.
+    point_masses : tuple of Indicator
+        What children read beside the value, since a point mass may mean something else.
     """
 
     n_levels: int = 0
     edges: NDArray = field(default_factory=lambda: np.empty(0))
     positions: NDArray = field(default_factory=lambda: np.empty(0))
-    anchors: NDArray = field(default_factory=lambda: np.full(1, np.nan))
+    atoms: NDArray = field(default_factory=lambda: np.full(1, np.nan))
     floor: float = -np.inf
     ceiling: float = np.inf
     core: tuple[float, ...] = (-np.inf, np.inf)
     strict: bool = False
+    point_masses: tuple[Indicator, ...] = ()
 
     @property
-    def has_cells(self) -> bool:
+    def indicators(self) -> list[Indicator]:
+        """The features that a child reads."""
+        levels = list(map(Indicator.of_level, range(self.n_levels)))
+        return levels or [Indicator(), *(Indicator(*each) for each in self.point_masses)]
+
+    @property
+    def has_bins(self) -> bool:
         return len(self.edges) > 0
 
     @property
@@ -59,13 +81,13 @@ class Axis:
 
 
 class Span(NamedTuple):
-    """The positions that a value stands for: a cell, or a point with equal ends."""
+    """The positions that a value stands for: a bin, or a point with equal ends."""
 
     lower: Tensor
     upper: Tensor
-    fraction: Tensor  # how far up its cell the value lies
-    log_width: Tensor  # the cell's width in values
-    is_cell: Tensor
+    fraction: Tensor  # how far up its bin the value lies
+    log_width: Tensor  # the bin's width in values
+    is_bin: Tensor
 
 
 class Axes(nn.Module):
@@ -80,7 +102,7 @@ class Axes(nn.Module):
         super().__init__()
         self.padding = len(axes)  # the number of the input of zeros that pads a stack
         self.axes = tuple(axes)
-        nodes = torch.from_numpy(np.repeat(np.arange(len(axes)), [len(a.anchors) for a in axes]))
+        nodes = torch.from_numpy(np.repeat(np.arange(len(axes)), [len(a.atoms) for a in axes]))
 
         def starts(borders: list[NDArray]) -> Tensor:
             padded = np.concatenate([np.append(-np.inf, each) for each in borders])
@@ -98,43 +120,43 @@ class Axes(nn.Module):
     def span(self, nodes: Tensor, value: Tensor) -> Span:
         """Return the positions that each value stands for."""
         lower, upper, left, width, offset, _ = self._find(self.edge_keys, nodes, value)
-        is_cell = lower < upper
+        is_bin = lower < upper
         point = value + offset
         return Span(
-            torch.where(is_cell, lower, point),
-            torch.where(is_cell, upper, point),
+            torch.where(is_bin, lower, point),
+            torch.where(is_bin, upper, point),
             ((value - left) / width).clamp(0, 1),
             width.log(),
-            is_cell,
+            is_bin,
         )
 
     def core(self, nodes: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, ...]:
-        """Return the ends of a span, with a cell that stands for a tail cut down to its start."""
+        """Return the ends of a span, with a bin that stands for a tail cut down to its start."""
         *_, first, last = self.bounds[nodes].unbind(-1)
-        is_cell = lower < upper
-        return tuple(end.clamp(first, last).where(is_cell, end) for end in (lower, upper))
+        is_bin = lower < upper
+        return tuple(end.clamp(first, last).where(is_bin, end) for end in (lower, upper))
 
-    def cell(self, nodes: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the ends of the cell around each position; they are equal in a stretch."""
+    def bin(self, nodes: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the ends of the bin around each position; they are equal in a continuous segment."""
         lower, upper, *_ = self._find(self.position_keys, nodes, position)
         return lower, upper
 
     def value(self, nodes: Tensor, position: Tensor, fraction: Tensor) -> Tensor:
         """Invert `span`, given any position in the span."""
-        lower, upper, left, width, offset, anchor = self._find(self.position_keys, nodes, position)
-        inside = torch.where(self.bounds[nodes, 2] > 0, anchor, left + fraction * width)
+        lower, upper, left, width, offset, atom = self._find(self.position_keys, nodes, position)
+        inside = torch.where(self.bounds[nodes, 2] > 0, atom, left + fraction * width)
         return torch.where(lower < upper, inside, position - offset)
 
-    def settle(self, nodes: Tensor, position: Tensor) -> Tensor:
-        """Turn drawn positions into values that could occur: within bounds, and on the grid."""
+    def project(self, nodes: Tensor, position: Tensor) -> Tensor:
+        """Project drawn positions onto the support: within the bounds, and on the grid."""
         floor, ceiling, *_ = self.bounds[nodes].unbind(-1)
         inside = position.clamp(floor, ceiling)
-        # A draw just outside is mirrored, which makes no ties; one far outside ends at the bound.
+        # A draw just outside is reflected, which makes no ties; one far outside ends at the bound.
         excess = (position - inside).clamp(-100, 100)
-        mirrored = excess / (1 + (excess / 0.3).square()) + 1e-5 * excess.sign()
-        position = (inside - mirrored).clamp(floor, ceiling)
-        lower, upper, _, _, offset, anchor = self._find(self.position_keys, nodes, position)
-        return torch.where(lower < upper, anchor, position - offset)
+        reflected = excess / (1 + (excess / 0.3).square()) + 1e-5 * excess.sign()
+        position = (inside - reflected).clamp(floor, ceiling)
+        lower, upper, _, _, offset, atom = self._find(self.position_keys, nodes, position)
+        return torch.where(lower < upper, atom, position - offset)
 
     def _find(self, keys: Tensor, nodes: Tensor, x: Tensor) -> tuple[Tensor, ...]:
         index = torch.searchsorted(keys, _keys(nodes, x.detach()).contiguous(), right=True) - 1
@@ -143,23 +165,23 @@ class Axes(nn.Module):
 
 def _keys(nodes: Tensor, x: Tensor) -> Tensor:
     """Order by node and then by number, so that one sorted table serves all nodes."""
-    return (nodes << 43) + (x.clamp(-2 * CELL_RANGE, 2 * CELL_RANGE) * 2**30).long()
+    return (nodes << 43) + (x.clamp(-2 * BIN_RANGE, 2 * BIN_RANGE) * 2**30).long()
 
 
 def _segments(axis: Axis) -> NDArray:
-    """Tabulate each segment's lower and upper position, left edge, width, offset and anchor."""
+    """Tabulate each segment's lower and upper position, left edge, width, offset and atom."""
     edges, positions = (
-        np.pad(each, 1, mode="edge") if axis.has_cells else np.zeros(2)
+        np.pad(each, 1, mode="edge") if axis.has_bins else np.zeros(2)
         for each in (axis.edges, axis.positions)
     )
-    is_cell = ~np.isnan(axis.anchors)
+    is_bin = ~np.isnan(axis.atoms)
     return np.column_stack(
         [
             positions[:-1],
-            np.where(is_cell, positions[1:], positions[:-1]),
+            np.where(is_bin, positions[1:], positions[:-1]),
             edges[:-1],
-            np.where(is_cell, np.diff(edges), 1),
+            np.where(is_bin, np.diff(edges), 1),
             positions[:-1] - edges[:-1],
-            np.nan_to_num(axis.anchors),
+            np.nan_to_num(axis.atoms),
         ]
     )

@@ -64,13 +64,13 @@ class Categorical(Conditional):
 
     logits: Tensor
     n_levels: Tensor
-    escape_logit: Tensor
+    tail_logit: Tensor
 
     def log_density(self, position: Tensor) -> Tensor:
-        return pick(self._probabilities, position).log()
+        return pick(self.probabilities, position).log()
 
     def draw(self, uniform: Tensor, gaussian: Tensor) -> Tensor:
-        chosen = choose(self._probabilities, uniform * (1 - self._floor[:, 0]))
+        chosen = choose(self.probabilities, uniform * (1 - self._floor[:, 0]))
         return chosen.minimum(self.n_levels - 1).to(uniform.dtype)
 
     def interval(self, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -82,24 +82,25 @@ class Categorical(Conditional):
 
     def tail(self, value: Tensor) -> Tensor:
         """Return the total probability of the categories that are no likelier than this one."""
-        p = self._probabilities
+        p = self.probabilities
         return (p * (p <= pick(p, value)[:, None])).sum(1).clamp(max=1)
 
     @cached_property
     def _floor(self) -> Tensor:
-        return (self.escape_logit.sigmoid() / (self.n_levels + 1))[:, None]
+        return (self.tail_logit.sigmoid() / (self.n_levels + 1))[:, None]
 
     @cached_property
-    def _probabilities(self) -> Tensor:
+    def probabilities(self) -> Tensor:
+        """Those of the known categories, and last that of any other."""
         codes = torch.arange(self.logits.shape[1] + 1, device=self.logits.device)[:, None]
         n_levels = self.n_levels[:, None]
         known = (self.logits - 1e4 * (codes[:-1] >= n_levels)).softmax(1)
-        known = known * (-self.escape_logit).sigmoid()[:, None]
+        known = known * (-self.tail_logit).sigmoid()[:, None]
         return pad(known, (0, 0, 0, 1)) + self._floor * (codes <= n_levels)
 
     @cached_property
     def _borders(self) -> Tensor:
-        p = self._probabilities
+        p = self.probabilities
         below = pad(p.cumsum(1), (0, 0, 1, 0))
         above = pad(p.flip(1).cumsum(1).flip(1), (0, 0, 0, 1))
         z = ndtri(torch.minimum(below, above).clamp(min=1e-30))
@@ -115,4 +116,4 @@ def choose(probabilities: Tensor, uniform: Tensor) -> Tensor:
 
 def pick(table: Tensor, code: Tensor) -> Tensor:
     """Take one entry along the middle axis for each code."""
-    return table.expand(-1, -1, code.shape[1]).gather(1, code.long()[:, None])[:, 0]
+    return table.expand(len(code), -1, code.shape[1]).gather(1, code.long()[:, None])[:, 0]

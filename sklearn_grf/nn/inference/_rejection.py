@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
+from sklearn_grf.nn.flows import Interventions, NodewiseFlow
+from sklearn_grf.nn.inference._conditioning import informed_missing
 from sklearn_grf.nn.noise import Noise
-from sklearn_grf.nn.queries._conditioning import informed_gaps
+from sklearn_grf.nn.weights import effective_size
 
 # Tempering costs at least as much as this many rounds.
 _MAX_ROUNDS = 20
@@ -22,16 +23,18 @@ def draw_by_rejection(
     Each round draws the evidence's ancestors `size` times, and keeps each with its likelihood
     over the round's greatest.
     """
-    gaps = row.isnan().cpu().numpy()
-    seen = tuple((~gaps[0]).nonzero()[0].tolist())
-    needed = tuple((~gaps | informed_gaps(flow.structure, gaps))[0].nonzero()[0].tolist())
+    missing = row.isnan().cpu().numpy()
+    seen = tuple((~missing[0]).nonzero()[0].tolist())
+    needed = tuple(
+        (~missing | informed_missing(flow.structure, missing, ~missing))[0].nonzero()[0].tolist()
+    )
     known, kept, n_kept = row.expand(size, -1), [], 0
     while n_kept < n_draws:
         sources = noise.uniform(*known.shape, like=row), noise.normal(*known.shape, like=row)
         drawn = flow.draw(*sources, do=do, known=known, nodes=needed)
         likelihood = flow.log_prob_of(seen, drawn).sum(1)
         chances = (likelihood - likelihood.max()).exp()
-        expected, effective = chances.sum(), chances.sum() ** 2 / chances.square().sum()
+        expected, effective = chances.sum(), effective_size(chances)
         if not (effective >= _MIN_EFFECTIVE and _MAX_ROUNDS * expected >= n_draws):
             return None
         chosen = noise.uniform(size, like=row) < chances

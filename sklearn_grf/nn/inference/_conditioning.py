@@ -1,8 +1,8 @@
-"""Condition a nodewise flow on any cells of each row: for gaps, imputation and evidence.
+"""Condition a nodewise flow on any cells of each row: for scores, imputation and evidence.
 
 An unknown node with no known descendant integrates to one, and is simply drawn from its parents.
-The other unknown nodes of a row fall into *puzzles*, which share no child and so are independent.
-Puzzles of like size are solved together by sequential Monte Carlo.
+The other unknown nodes of a row fall into *blocks* of missing variables, which share no child and so are independent.
+Blocks of like size are solved together by sequential Monte Carlo.
 """
 
 from typing import NamedTuple
@@ -15,15 +15,17 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
-from sklearn_grf.nn.nodes._mechanisms import Mechanisms
+from sklearn_grf.nn.flows import Interventions, NodewiseFlow
+from sklearn_grf.nn.inference._blocks import Blocks
+from sklearn_grf.nn.inference._smc import temper
+from sklearn_grf.nn.nodes import Mechanisms
 from sklearn_grf.nn.noise import Noise
-from sklearn_grf.nn.queries._puzzles import Puzzles
-from sklearn_grf.nn.queries._tempering import temper
 
-# Puzzles are solved in batches of about this many terms times particles.
+# Fewer particles than this would bias even a single draw.
+_MIN_PARTICLES = 32
+# Blocks are solved in batches of about this many terms times particles.
 _BATCH = 2**19
-# Other gaps are drawn for this many nodes at once, in tiles of about this many cells times draws.
+# Other missing values are drawn for this many nodes at once, in tiles of about this many cells times draws.
 _PART_NODES, _TILE = 32, 2**14
 
 
@@ -33,10 +35,10 @@ class Conditioned(NamedTuple):
     Attributes
     ----------
     terms : Tensor of shape (n_rows, n_nodes)
-        Each puzzle's log-evidence, shared equally among its known nodes; NaN for other cells.
+        Each block's log-evidence, shared equally among its known nodes; NaN for other cells.
     draws : Tensor of shape (n_rows, n_draws, n_nodes)
     effective_size : Tensor of shape (n_rows,)
-        About how many independent draws the particles of the row's hardest puzzle are worth.
+        About how many independent draws the particles of the row's hardest block are worth.
     """
 
     terms: Tensor
@@ -54,6 +56,7 @@ def condition(
     n_draws: int = 0,
     n_moves: int = 3,
     do: Interventions | None = None,
+    intervened: NDArray | None = None,
 ) -> Conditioned:
     """Integrate over the NaN cells of x, and draw them given the others.
 
@@ -63,27 +66,30 @@ def condition(
         A flow without a context.
     x : Tensor of shape (n_rows, n_nodes)
     n_particles : int
-        The least number of particles in a puzzle; a large one gets more.
+        The least number of particles in a block; a large one gets more.
     noise : Noise
     n_draws : int, default=0
         At most `n_particles`.
     n_moves : int, default=3
-        The least number of Metropolis steps after each resampling; a large puzzle gets more.
+        The least number of Metropolis steps after each resampling; a large block gets more.
     do : dict, optional
         Interventions on unknown nodes.
+    intervened : ndarray of bool, of shape (n_rows, n_nodes), optional
+        Known values that were set, and so say nothing about their parents.
     """
     terms, effective_size = torch.full_like(x, torch.nan), x.new_full((len(x),), torch.inf)
     # Each cell's draws lie together. The last cell is the input of zeros that padding reads.
     draws = torch.nn.functional.pad(x, (0, 1))[..., None].repeat(1, 1, n_draws).mT
-    gaps = x.isnan().cpu().numpy()
+    missing = x.isnan().cpu().numpy()
     if not len(x):
         return Conditioned(terms, draws[..., :-1], effective_size)
-    unknown = informed_gaps(flow.structure, gaps)
-    puzzle_of = _label_puzzles(flow.structure, gaps, unknown)
-    rows, nodes = np.nonzero(puzzle_of >= 0)
-    order = np.argsort(puzzle_of[rows, nodes], kind="stable")
+    evidence = ~missing if intervened is None else ~missing & ~intervened
+    unknown = informed_missing(flow.structure, missing, evidence)
+    block_of = _label_blocks(flow.structure, evidence, unknown)
+    rows, nodes = np.nonzero(block_of >= 0)
+    order = np.argsort(block_of[rows, nodes], kind="stable")
     rows, nodes = rows[order], nodes[order]
-    labels = puzzle_of[rows, nodes]
+    labels = block_of[rows, nodes]
     widths = 2 ** np.ceil(np.log2(np.bincount(labels, unknown[rows, nodes]).clip(1)))[labels]
     depth = _depths(flow.structure, unknown)
 
@@ -95,27 +101,31 @@ def condition(
         starts = np.flatnonzero(np.diff(labels[members], prepend=-1))
         cuts = starts[1:][np.diff(starts * max(size, 64) // _BATCH) > 0]
         for batch in np.split(members, cuts):
-            puzzles = Puzzles(flow, x, depth, rows[batch], nodes[batch], labels[batch], width, do)
-            own_noise = noise[puzzles.row].fork(puzzles.first_node)
-            solved = temper(puzzles, size, moves, own_noise, n_draws)
-            puzzles.write(solved.log_evidence, solved.positions, terms, draws)
-            effective_size.scatter_reduce_(0, puzzles.row, solved.effective_size, "amin")
+            blocks = Blocks(flow, x, depth, rows[batch], nodes[batch], labels[batch], width, do)
+            own_noise = noise[blocks.row].fork(blocks.first_node)
+            solved = temper(blocks, size, moves, own_noise, n_draws)
+            blocks.write(solved.log_evidence, solved.positions, terms, draws)
+            effective_size.scatter_reduce_(0, blocks.row, solved.effective_size, "amin")
 
     if n_draws:
-        _draw_ancestrally(flow, draws, gaps & ~unknown, noise, do or {})
+        _draw_ancestrally(flow, draws, missing & ~unknown, noise, do or {})
     return Conditioned(terms, draws[..., :-1], effective_size)
 
 
 def complete(flow: NodewiseFlow, x: Tensor, n_draws: int, noise: Noise) -> Tensor:
     """Return draws of shape (n_rows, n_draws, n_nodes) that keep each row's known values."""
-    return condition(flow, x, max(n_draws, 32), noise, n_draws=n_draws).draws
+    return condition(flow, x, max(n_draws, _MIN_PARTICLES), noise, n_draws=n_draws).draws
 
 
-def filled(flow: NodewiseFlow, x: Tensor, noise: Noise) -> Tensor:
-    """Return x with one draw in its gaps."""
+def filled(
+    flow: NodewiseFlow, x: Tensor, noise: Noise, intervened: NDArray | None = None
+) -> Tensor:
+    """Return x with one draw for each missing value."""
     if not (rows := x.isnan().any(1)).any():
         return x
-    return x.index_put((rows,), complete(flow, x[rows], 1, noise[rows])[:, 0])
+    own = None if intervened is None else intervened[rows.cpu().numpy()]
+    answer = condition(flow, x[rows], _MIN_PARTICLES, noise[rows], n_draws=1, intervened=own)
+    return x.index_put((rows,), answer.draws[:, 0])
 
 
 def _draw_ancestrally(
@@ -144,33 +154,32 @@ def _draw_cells(part: Mechanisms, draws: Tensor, rows: Tensor, kept: Tensor, noi
     own = noise[rows.flatten()].fork(nodes.flatten())
     uniform, gaussian = own.uniform(*shape, like=draws), own.normal(*shape, like=draws)
     given = part(draws[rows[:, None], :, part.sources[..., None]].flatten(2))
-    drawn = part.settle(given.draw(uniform.view(len(rows), -1), gaussian.view(len(rows), -1)))
+    drawn = part.project(given.draw(uniform.view(len(rows), -1), gaussian.view(len(rows), -1)))
     draws[rows[kept], :, nodes[kept]] = drawn.view(*rows.shape, -1)[kept]
 
 
-def informed_gaps(structure: Structure, gaps: NDArray) -> NDArray:
-    """Return the gaps that have a known descendant."""
-    informative = np.asfortranarray(~gaps)
-    n_gaps = gaps.sum(axis=0)
+def informed_missing(structure: Structure, missing: NDArray, evidence: NDArray) -> NDArray:
+    """Return the missing values from which a path of missing values leads to evidence."""
+    informative, n_missing = np.array(evidence, order="F"), missing.sum(axis=0)
     for generation in reversed(structure.generations):
         for node in generation:
-            if n_gaps[node] and (children := structure.children[node]):
-                informative[:, node] |= informative[:, children].any(axis=1)
-    return gaps & informative
+            if n_missing[node] and (children := structure.children[node]):
+                informative[:, node] |= missing[:, node] & informative[:, children].any(axis=1)
+    return missing & informative
 
 
-def _label_puzzles(structure: Structure, gaps: NDArray, unknown: NDArray) -> NDArray:
-    """Number the puzzles. Each has unknown cells and their known children; other cells get -1."""
+def _label_blocks(structure: Structure, evidence: NDArray, unknown: NDArray) -> NDArray:
+    """Number the blocks. Each has unknown cells and their known children; other cells get -1."""
     n_nodes = structure.n_nodes
     edges = [(parent, node) for node, own in enumerate(structure.parents) for parent in own]
     parents, children = np.array(edges, dtype=int).reshape(-1, 2).T
-    rows, edge = np.nonzero(unknown[:, parents] & (unknown | ~gaps)[:, children])
+    rows, edge = np.nonzero(unknown[:, parents] & (unknown | evidence)[:, children])
     links = np.stack([rows * n_nodes + parents[edge], rows * n_nodes + children[edge]])
     cells, ends = np.unique(links, return_inverse=True)
     graph = coo_array((np.ones(len(rows)), ends.reshape(2, -1)), shape=(len(cells),) * 2)
-    labels = np.full(gaps.size, -1)
+    labels = np.full(unknown.size, -1)
     labels[cells] = connected_components(graph, directed=False)[1]
-    return labels.reshape(gaps.shape)
+    return labels.reshape(unknown.shape)
 
 
 def _depths(structure: Structure, unknown: NDArray) -> NDArray:

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+
+Array = TypeVar("Array", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,7 @@ class Warp:
 
     An infinite pole drops its term, and with both infinite the map is linear. Outside
     [start, stop] it goes on along its tangent, so it covers the real line and never overflows.
+    It takes arrays, and tensors with their gradients.
     """
 
     lower: float = -np.inf
@@ -37,32 +43,41 @@ class Warp:
     def is_linear(self) -> bool:
         return not any(self.poles)
 
-    def __call__(self, x: NDArray) -> NDArray:
+    def __call__(self, x: Array) -> Array:
         if not self.is_linear:
-            inner = np.clip(x, self.start, self.stop)
+            inner = x.clip(self.start, self.stop)
             x = self._bend(inner) + self._slope(inner) * (x - inner)
         return (x - self.centre) / self.scale
 
-    def log_slope(self, x: NDArray) -> NDArray:
+    def log_slope(self, x: Array) -> Array:
         """Return the log of the derivative."""
         if self.is_linear:
-            return np.full_like(x, -np.log(self.scale))
-        return np.log(self._slope(np.clip(x, self.start, self.stop)) / self.scale)
+            return _library(x).full_like(x, -np.log(self.scale))
+        return _library(x).log(self._slope(x.clip(self.start, self.stop)) / self.scale)
 
-    def inverse(self, value: NDArray) -> NDArray:
+    def inverse(self, value: Array) -> Array:
         """Return the x whose image is `value`."""
         bent = value * self.scale + self.centre
         if self.is_linear:
             return bent
-        inner = np.clip(bent, *self._bend(np.array([self.start, self.stop])))
+        inner, exp = bent.clip(*self._bend(np.array([self.start, self.stop]))), _library(bent).exp
         if not self.poles[1]:
-            x = self.lower + np.exp(inner)
+            x = self.lower + exp(inner)
         elif not self.poles[0]:
-            x = self.upper - np.exp(-inner)
+            x = self.upper - exp(-inner)
         else:
-            x = self.lower + (self.upper - self.lower) / (1 + np.exp(-inner))
-        x = np.clip(x, self.start, self.stop)
+            x = self.lower + (self.upper - self.lower) / (1 + exp(-inner))
+        x = x.clip(self.start, self.stop)
         return x + (bent - inner) / self._slope(x)
+
+    def into_support(self, value: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Do as `inverse`, but never past a pole; also return the log of the slope."""
+        if self.is_linear:
+            return self.inverse(value), float(np.log(self.scale))
+        x = self.inverse(value).clip(self.start, self.stop)
+        # Past the clip the slope goes on falling, or nothing would push a latent back.
+        excess = (value - self(x)).abs() * self.scale
+        return x, -self.log_slope(x) - excess
 
     def standardized(self, x: NDArray) -> "Warp":
         """Return this warp with the centre and scale of x, on which outliers have no say."""
@@ -75,12 +90,16 @@ class Warp:
         scale = size * np.std((bent - centre) / size) if size else abs(centre) or 1.0
         return replace(self, centre=float(centre), scale=float(scale))
 
-    def _bend(self, x: NDArray) -> NDArray:
-        above = np.log(x - self.lower) if self.poles[0] else 0
-        return above - (np.log(self.upper - x) if self.poles[1] else np.zeros(()))
+    def _bend(self, x: Any) -> Any:
+        above = _library(x).log(x - self.lower) if self.poles[0] else 0
+        return above - (_library(x).log(self.upper - x) if self.poles[1] else 0)
 
-    def _slope(self, x: NDArray) -> NDArray:
+    def _slope(self, x: Any) -> Any:
         return 1 / (x - self.lower) + 1 / (self.upper - x)
+
+
+def _library(x: Any) -> Any:
+    return torch if isinstance(x, Tensor) else np
 
 
 def warp_onto(lower: float, upper: float, x: NDArray) -> Warp:

@@ -8,16 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
-from sklearn_grf.nn.nodes._conditionals import Conditional
-from sklearn_grf.nn.nodes._mechanisms import Mechanisms
+from sklearn_grf.nn.flows import Interventions, NodewiseFlow
+from sklearn_grf.nn.nodes import Conditional, Mechanisms
 
 
 class _Terms(NamedTuple):
     """Factors of the joint density that are evaluated together, one for each of some cells."""
 
     mechanisms: Mechanisms
-    puzzle: Tensor
+    block: Tensor
     slot: Tensor  # where an unknown cell's particles are
     value: Tensor  # a known cell's value
     parent_slots: Tensor  # the last slot, which holds zeros, for a known parent
@@ -27,8 +26,8 @@ class _Terms(NamedTuple):
         return self.mechanisms(values[self.parent_slots] + self.parent_values)
 
 
-class Puzzles:
-    """Puzzles whose particles are positions of shape (n_puzzles, width, n_particles).
+class Blocks:
+    """Blocks whose particles are positions of shape (n_blocks, width, n_particles).
 
     Parameters
     ----------
@@ -38,9 +37,9 @@ class Puzzles:
     depth : ndarray of shape (n_rows, n_nodes)
         0 for a known cell, and for an unknown one more than for any of its parents.
     rows, nodes, labels : ndarray of shape (n_cells,)
-        The cells that take part, sorted by their puzzle's label and then by node.
+        The cells that take part, sorted by their block's label and then by node.
     width : int
-        The number of slots for each puzzle's unknown cells.
+        The number of slots for each block's unknown cells.
     do : dict, optional
         Interventions on unknown nodes.
     """
@@ -73,19 +72,19 @@ class Puzzles:
         n_levels = np.array([*(axis.n_levels for axis in axes), -1])[self.node_in_slot]
         #: For each slot: the number of categories, 0 for a number and -1 for padding.
         self.n_levels = self._tensor(n_levels).view(-1, width, 1)
-        restricted = np.array([*(axis.has_cells or axis.is_bounded for axis in axes), False])
+        restricted = np.array([*(axis.has_bins or axis.is_bounded for axis in axes), False])
         self.restricted = np.flatnonzero(restricted[self.node_in_slot])
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, chosen: Tensor) -> "Puzzles":
-        """Return the puzzles where `chosen` is true."""
+    def __getitem__(self, chosen: Tensor) -> "Blocks":
+        """Return the blocks where `chosen` is true."""
         keep = chosen.cpu().numpy()[self.labels]
         if keep.all():
             return self
         cells = self.rows[keep], self.nodes[keep], self.labels[keep]
-        return Puzzles(self.flow, self.x, self.depth, *cells, self.width, self.do)
+        return Blocks(self.flow, self.x, self.depth, *cells, self.width, self.do)
 
     def draw(self, uniform: Tensor, gaussian: Tensor) -> Tensor:
         """Draw the unknown cells from their parents, with no regard to their children."""
@@ -95,22 +94,22 @@ class Puzzles:
         for depth in range(1, self.depths.max() + 1):
             for terms in self._terms(self.depths == depth, positions.shape[1]):
                 drawn = terms.given(values).draw(*(each[terms.slot] for each in noise))
-                positions[terms.slot], values[terms.slot] = drawn, terms.mechanisms.settle(drawn)
+                positions[terms.slot], values[terms.slot] = drawn, terms.mechanisms.project(drawn)
             self._intervene(values, self.slots[self.depths == depth])
         return positions.view_as(uniform)
 
     def log_densities(self, positions: Tensor) -> Tensor:
-        """Return the log-prior and log-likelihood, of shape (2, n_puzzles, n_particles)."""
+        """Return the log-prior and log-likelihood, of shape (2, n_blocks, n_particles)."""
         self._n_particles = positions.shape[2]
-        values = torch.nn.functional.pad(self._settle(positions), (0, 0, 0, 1))
+        values = torch.nn.functional.pad(self._project(positions), (0, 0, 0, 1))
         self._intervene(values, self.slots[self.unknown])
         totals = positions.new_zeros(2, len(self), positions.shape[2])
         for terms in self._prior_terms:
             own = positions.flatten(0, 1)[terms.slot]
-            totals[0].index_add_(0, terms.puzzle, terms.given(values).log_density(own))
+            totals[0].index_add_(0, terms.block, terms.given(values).log_density(own))
         for terms in self._likelihood_terms:
             own = terms.value.expand(-1, positions.shape[2])
-            totals[1].index_add_(0, terms.puzzle, terms.given(values).log_prob(own))
+            totals[1].index_add_(0, terms.block, terms.given(values).log_prob(own))
         return totals
 
     def write(self, log_evidence: Tensor, positions: Tensor, terms: Tensor, draws: Tensor) -> None:
@@ -119,7 +118,7 @@ class Puzzles:
         each = log_evidence / self._tensor(np.bincount(self.labels[known]))
         terms[self.rows[known], self.nodes[known]] = each[self.labels[known]]
         if draws.numel():
-            values = self._settle(positions)[self.slots[unknown]]
+            values = self._project(positions)[self.slots[unknown]]
             draws[self._tensor(self.rows[unknown]), :, self._tensor(self.nodes[unknown])] = values
 
     @cached_property
@@ -154,12 +153,12 @@ class Puzzles:
             )
         return parts
 
-    def _settle(self, positions: Tensor) -> Tensor:
+    def _project(self, positions: Tensor) -> Tensor:
         values = positions.flatten(0, 1)
         if len(self.restricted):
             slots, nodes = map(self._tensor, (self.restricted, self.node_in_slot[self.restricted]))
-            settled = self.flow.axes.settle(nodes[:, None], values[slots])
-            values = values.index_copy(0, slots, settled)
+            projected = self.flow.axes.project(nodes[:, None], values[slots])
+            values = values.index_copy(0, slots, projected)
         return values
 
     def _intervene(self, values: Tensor, slots: NDArray) -> None:

@@ -18,7 +18,7 @@ _OUTPUT_SCALE = 1e-2
 
 #: Adam moves all parameters about equally fast, but a hidden unit's bias and sharpness have much
 #: further to go than its weights. They are stored divided by this factor.
-PACE = 4.0
+BIAS_RATE = 4.0
 
 # Overwrites its input, and gives no slope.
 _SIGMOID = Activation(lambda x: iter([x.sigmoid_()]))
@@ -158,7 +158,7 @@ class MaskedNetworks(nn.Module):
         self.layers = nn.ModuleList()
         self.biases = nn.ParameterList()
         for mask in masks.layers[:-1]:
-            self._add_layer(mask, n_blocks, generator, weight_scale=1.0, bias_scale=1 / PACE)
+            self._add_layer(mask, n_blocks, generator, weight_scale=1.0, bias_scale=1 / BIAS_RATE)
         last = np.tile(masks.layers[-1], (n_outputs, 1))
         self._add_layer(last, n_blocks, generator, weight_scale=_OUTPUT_SCALE, bias_scale=0.0)
 
@@ -202,7 +202,7 @@ class MaskedNetworks(nn.Module):
         """Return each block's network, from the stacks of `matrices` or a rescaling of them."""
         by_layer = [weight.unbind() for weight in weights]
         *hidden_biases, output_bias = self.biases
-        biases = [*((PACE * bias).unbind() for bias in hidden_biases), output_bias.unbind()]
+        biases = [*((BIAS_RATE * bias).unbind() for bias in hidden_biases), output_bias.unbind()]
         own = [weight.unbind() for weight in own_weights]
         return [
             Network(

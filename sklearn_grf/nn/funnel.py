@@ -7,16 +7,15 @@ import torch
 from torch import Generator, Tensor
 
 from sklearn_grf.graph import Structure, build_masks
-from sklearn_grf.nn._density import DequantizedDensity
 from sklearn_grf.nn.activations import ACTIVATIONS
+from sklearn_grf.nn.densities import DequantizedDensity
 from sklearn_grf.nn.flows import Architecture, Flow, NodewiseFlow, Recipe
-from sklearn_grf.nn.flows._masked import MaskedNetworks
-from sklearn_grf.nn.nodes._mixtures import Mixture
+from sklearn_grf.nn.masked import MaskedNetworks
+from sklearn_grf.nn.nodes import Mixture
 
-# The hidden units of m for each kept coordinate. Its output is scaled down, since every step in
-# m moves the input of all the other networks.
+# The output of m is scaled down, since every step in m moves the input of all the other networks.
 _SHIFT_UNITS = 32
-_SHIFT_PACE = 0.2
+_SHIFT_RATE = 0.2
 
 # The least share of a column's variance that factor analysis may leave to its own noise.
 _MIN_NOISE = 1e-6
@@ -42,6 +41,10 @@ class Funnel(Flow):
         As for `NodewiseFlow`, which gives p(z) p(v | z).
     n_kept : int
         The length of z.
+    density : NodewiseFlow, optional
+        That density, if it is built already.
+    shift_units, shift_rate : int, float
+        The hidden units of m for each kept coordinate, and the factor of its output.
     """
 
     recipe = Recipe(learning_rate=1e-2, batch_size=256, max_epochs=120, patience=12)
@@ -50,16 +53,25 @@ class Funnel(Flow):
     log_determinant: Tensor
 
     def __init__(
-        self, structure: Structure, architecture: Architecture, generator: Generator, n_kept: int
+        self,
+        structure: Structure,
+        architecture: Architecture,
+        generator: Generator,
+        n_kept: int,
+        density: NodewiseFlow | None = None,
+        shift_units: int = _SHIFT_UNITS,
+        shift_rate: float = _SHIFT_RATE,
     ):
         super().__init__(structure, architecture, generator)
         size = structure.n_nodes
         self.n_kept = n_kept
         reads_dropped = Structure((tuple(range(n_kept, size)),) * n_kept, size - n_kept)
         reads_kept = Structure(tuple(tuple(range(min(i, n_kept))) for i in range(size)))
-        masks = build_masks(reads_dropped, [_SHIFT_UNITS * n_kept], parents_only=True)
+        masks = build_masks(reads_dropped, [shift_units * n_kept], parents_only=True)
         self.shift = MaskedNetworks(masks, 1, ACTIVATIONS["tanh"], generator)
-        self.density = NodewiseFlow(reads_kept, architecture, generator, n_components=6)
+        self.density = density or NodewiseFlow(reads_kept, architecture, generator, n_components=6)
+        self.config |= {"n_kept": n_kept, "density": self.density}
+        self.config |= {"shift_units": shift_units, "shift_rate": shift_rate}
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("matrix", torch.eye(size))
         self.register_buffer("log_determinant", torch.zeros(()))
@@ -116,7 +128,7 @@ class Funnel(Flow):
         kept, dropped = coordinates.tensor_split([self.n_kept], 1)
         (network,) = self.shift.unstack(*self.shift.matrices())
         shift = network.given(dropped.T)(kept.T).T  # Its masks hide the kept coordinates.
-        return torch.cat([kept + sign * _SHIFT_PACE * shift, dropped], 1)
+        return torch.cat([kept + sign * self.config["shift_rate"] * shift, dropped], 1)
 
 
 class FunnelDensity(DequantizedDensity):
@@ -131,7 +143,7 @@ class FunnelDensity(DequantizedDensity):
     def reconstruct(self, z: Tensor) -> Tensor:
         """Return a typical row for the kept coordinates z."""
         position = self.flow.reconstruct(z)
-        return self.axes.settle(self._nodes(position), position)
+        return self.axes.project(self._nodes(position), position)
 
 
 def factor_coordinates(

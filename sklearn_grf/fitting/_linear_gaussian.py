@@ -11,15 +11,20 @@ from sklearn_grf.graph import Structure
 from sklearn_grf.nn.noise import Noise
 
 
-def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> Tensor:
+def draw_latents(
+    structure: Structure, x: Tensor, weight: Tensor, copies: int, noise: Noise
+) -> Tensor:
     """Return standardised draws of the latents for `copies` copies of x, one after the other.
 
     The nodes of `structure` are the columns of x, which must be complete, and then the latents.
+    The optimiser reads each loss, so all of this belongs on the CPU.
     """
     n_rows, n_columns = x.shape
     x = x.double().clamp(-10, 10)
-    x = (x - x.mean(0)) / x.std(0, correction=0).clamp(min=1e-6)
-    network = _Network(structure, x.T @ x / n_rows, n_rows)
+    share = weight.double() / weight.sum()
+    x = x - share @ x
+    x = x / (share @ x.square()).sqrt().clamp(min=1e-6)
+    network = _Network(structure, x.T * share @ x, float(weight.sum()))
     n_starts, n_steps = (1, 50) if structure.n_nodes > 300 else (4, 1000)
     fits = [network.fit(noise, 100) for _ in range(n_starts)]
     best = network.fit(noise, n_steps, min(fits, key=network.loss))
@@ -28,7 +33,7 @@ def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> 
     hidden, cross = precision[n_columns:, n_columns:], precision[n_columns:, :n_columns]
     factor = torch.linalg.cholesky(hidden)
     mean = -x @ torch.cholesky_solve(cross, factor).T
-    # Draws come in mirrored pairs, so that their errors cancel in every linear statistic.
+    # Draws come in antithetic pairs, so that their errors cancel in every linear statistic.
     gaussian = noise.normal((copies + 1) // 2 * n_rows, len(hidden), like=x)
     deviation = torch.linalg.solve_triangular(factor, gaussian, upper=False, left=False)
     z = mean.repeat(copies, 1) + torch.cat([deviation, -deviation])[: copies * n_rows]
@@ -38,7 +43,7 @@ def draw_latents(structure: Structure, x: Tensor, copies: int, noise: Noise) -> 
 class _Network:
     """The loss of a vector of edge weights, followed by the log of each node's noise scale."""
 
-    def __init__(self, structure: Structure, covariance: Tensor, n_rows: int):
+    def __init__(self, structure: Structure, covariance: Tensor, n_rows: float):
         edges = [(node, parent) for node, own in enumerate(structure.parents) for parent in own]
         self.edges = tuple(torch.tensor(edges, device=covariance.device).T)
         self.size, self.covariance, self.n_rows = structure.n_nodes, covariance, n_rows
@@ -61,7 +66,7 @@ class _Network:
         fit = (
             0.5 * (marginal * self.covariance).sum() + log_scales.sum() + factor.diag().log().sum()
         )
-        # Weak priors settle what the data leave open: the latents' scales, and how noise is split.
+        # Weak priors decide what the data leave open: the latents' scales, and how noise is split.
         # The last one keeps each latent in use where that costs no likelihood.
         influence = torch.zeros_like(log_scales).index_add(0, self.edges[1], weights.square())
         variances = (2 * log_scales).exp()

@@ -1,0 +1,148 @@
+"""Fit a Bayesian network by maximum likelihood, which separates by node."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sklearn_grf.fitting._em import Step, draw_missing, stochastic_em
+from sklearn_grf.fitting._flows import START_ROWS
+from sklearn_grf.fitting._moments import match_moments
+from sklearn_grf.fitting._selection import shrink_networks
+from sklearn_grf.fitting._terms import fit_terms, is_settled, term_offsets
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn.densities import NetworkDensity
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.inference import informed_missing
+from sklearn_grf.table import Data, Table
+from sklearn_grf.training import Trainer
+
+# EM's first rounds fit only the start, and only to some rows. Then a pilot fit trains briefly.
+_EM_ROUNDS, _EM_ROWS = 4, 1500
+_PILOT_RECIPE = {"max_epochs": 20, "patience": 4}
+
+
+def fit_network(
+    module: NetworkDensity,
+    data: Data,
+    trainer: Trainer,
+    table: Table | None = None,
+    *,
+    asserted: bool = False,
+    terms: bool = True,
+) -> None:
+    """Fit every node's model, in place.
+
+    Parameters
+    ----------
+    module : NetworkDensity
+        Untrained, and on the trainer's device.
+    data : Data
+        Canonical rows of standardised values: the nodes, and then any context.
+    trainer : Trainer
+    table : Table, optional
+        The nodes' units and formulas. Without it, no moments are matched.
+    asserted : bool, default=False
+        Whether the user gave the edges. Their linear effects are then believed, and not shrunk.
+    terms : bool, default=True
+        Whether nodes that need more than their start and their small network get it.
+    """
+    flow, scored = module.flow, _scored(module.flow.structure, data)
+    if not data.observed.all():
+        data = _complete(module, data, scored, trainer)
+    _start(flow, data, scored, trainer, asserted)
+    offset = fit_terms(flow, data, scored, table, asserted, trainer) if terms else None
+    _train(module, data, scored, offset, trainer)
+    if table is not None:
+        nodes = range(flow.structure.n_nodes)
+        match_moments(flow, nodes, data, scored, offset, table, asserted, trainer.seed)
+
+
+def train_network(
+    module: NetworkDensity, data: Data, trainer: Trainer, table: Table, asserted: bool
+) -> None:
+    """Train a fitted network further. A node stays as it was unless held-out rows gain."""
+    flow, scored = module.flow, _scored(module.flow.structure, data)
+    data = draw_missing(flow, data, trainer.seed)
+    offset = term_offsets(flow, data)
+    changed = _train(module, data, scored, offset, trainer).nonzero()[:, 0].tolist()
+    match_moments(flow, changed, data, scored, offset, table, asserted, trainer.seed)
+
+
+def _scored(structure: Structure, data: Data) -> NDArray:
+    """Return the values that count for their own node, once the missing ones are drawn.
+
+    A missing value that no evidence depends on drops out of the likelihood exactly.
+    """
+    missing, natural = (mask[:, : structure.n_nodes] for mask in (~data.observed, data.natural))
+    evidence = ~missing & natural
+    return evidence | informed_missing(
+        structure, missing, ~missing & ~data.intervened[:, : structure.n_nodes]
+    )
+
+
+def _complete(module: NetworkDensity, data: Data, scored: NDArray, trainer: Trainer) -> Data:
+    """Return the rows with their missing values drawn, by stochastic EM on a copy of the model."""
+    pilot, structure = copy.deepcopy(module), module.flow.structure
+    pilot.recipe = replace(pilot.recipe, **_PILOT_RECIPE)
+    whole = scored & data.observed
+    for node, parents in enumerate(structure.parents):
+        family = whole[:, node] & data.observed[:, parents].all(axis=1)
+        if family.sum() >= 20 + 3 * len(parents):
+            whole[:, node] = family
+
+    def start(rows: Data, mask: NDArray = scored) -> NodewiseFlow:
+        return _start(pilot.flow, rows, mask[: len(rows)], trainer, asserted=False)
+
+    def train(rows: Data) -> NodewiseFlow:
+        start(rows)
+        _train(pilot, rows, scored, None, trainer.preliminary())
+        return pilot.flow
+
+    steps = [Step(lambda rows: start(rows, whole))]
+    if (scored & ~data.observed).any():
+        steps += [*[Step(start, _EM_ROWS)] * _EM_ROUNDS, Step(train)]
+    return stochastic_em(data, steps, trainer.seed)
+
+
+def _start(
+    flow: NodewiseFlow, data: Data, scored: NDArray, trainer: Trainer, asserted: bool
+) -> NodewiseFlow:
+    data, scored = data[:START_ROWS], scored[:START_ROWS]
+    # A node with no value among these rows has to start somewhere.
+    weight = torch.from_numpy(data.weight[:, None] * (scored | ~scored.any(axis=0)))
+    group = torch.from_numpy(data.dense_group) if data.is_grouped else None
+    x, context = torch.from_numpy(data.values).tensor_split([flow.structure.n_nodes], 1)
+    flow.initialize(x, context, weight, group=group, asserted=asserted)
+    flow.set_share(0.0)
+    return flow
+
+
+def _train(
+    module: NetworkDensity, data: Data, scored: NDArray, offset: NDArray | None, trainer: Trainer
+) -> Tensor:
+    """Train the nodes' networks, and return for each node whether it keeps the result."""
+    flow, earlier, n_nodes = module.flow, copy.deepcopy(module), module.flow.structure.n_nodes
+    tensors = {"x": data.values[:, :n_nodes], "offset": offset}
+    tensors |= {"context": data.values[:, n_nodes:]} if flow.structure.n_context else {}
+    tensors |= {} if scored.all() else {"scored": scored}
+    is_fixed = trainer.tensor(np.array([is_settled(flow, node) for node in range(n_nodes)])) > 0
+    flow.resume()
+    if is_fixed.any() and not is_fixed.all():  # a loss needs some weights
+        module.freeze(is_fixed, trainer.tensor(np.zeros(n_nodes)))
+    given = {name: trainer.tensor(each) for name, each in tensors.items() if each is not None}
+    validation = trainer.run(module, given, data.weight, data.group)
+    module.thaw()
+
+    share, is_kept = torch.ones(n_nodes), torch.tensor(bool(trainer.history)).expand(n_nodes)
+    if validation:
+        share, is_kept = shrink_networks(module, validation, earlier)
+    is_kept = is_kept.to(is_fixed.device) & ~is_fixed
+    flow.copy_nodes(earlier.flow, ~is_kept)
+    flow.set_share(
+        share.to(is_kept.device, torch.float32).where(is_kept, earlier.flow.gather("share"))
+    )
+    return is_kept

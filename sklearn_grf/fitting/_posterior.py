@@ -1,0 +1,167 @@
+"""Fit the posterior of a known network, from its log-density, from simulations, or from both."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sklearn_grf.fitting._network import fit_network
+from sklearn_grf.fitting._selection import refine
+from sklearn_grf.nn.densities import NetworkDensity
+from sklearn_grf.nn.latent import Inference, KnownJoint, run_chains
+from sklearn_grf.nn.noise import FreshNoise
+from sklearn_grf.table import Data, Table
+from sklearn_grf.training import Trainer
+
+# The rows of the Markov chains, and of each round of importance resampling.
+_N_CHAINS, _N_RESAMPLED, _N_ROUNDS = 4096, 12_000, 3
+# Those rounds only have to find the modes, so they train briefly.
+_BRIEF = {"max_epochs": 40, "patience": 5}
+# A masked posterior starts from random weights, and has further to go.
+_FROM_RANDOM = {"learning_rate": 1e-2, "max_epochs": 400}
+# The ELBO is worst on rare rows, so one in so many is repeated so often. That biases no posterior.
+_RARE, _N_REPEATS = 200, 10
+
+
+@dataclass(frozen=True)
+class PosteriorProblem:
+    """What is known of a network.
+
+    Parameters
+    ----------
+    table : Table
+        The observed columns.
+    supports : dict
+        Each latent's declared support.
+    log_joint : callable or None
+        None if only simulations are to be learnt from.
+    data : Data
+        Canonical rows of raw values: the columns, and then the latents if they were simulated.
+    """
+
+    table: Table
+    supports: dict[Hashable, Any]
+    log_joint: Callable | None
+    data: Data
+
+    @property
+    def columns(self) -> NDArray:
+        return self.data.values[:, : len(self.table.columns)]
+
+    @property
+    def latents(self) -> NDArray | None:
+        is_simulated = self.data.values.shape[1] > len(self.table.columns)
+        return self.data.values[:, len(self.table.columns) :] if is_simulated else None
+
+    def joint(self, latents: Table) -> KnownJoint:
+        """Return the log-joint as a density of these standardised latents."""
+        assert self.log_joint is not None
+        return KnownJoint(self.log_joint, self.table.layout.labels, latents.warps)
+
+
+def fit_posterior(
+    build: Callable[[], Inference], problem: PosteriorProblem, trainer: Trainer
+) -> tuple[Inference, Table]:
+    """Return a trained posterior, and the description of its latents."""
+    rows, draws = np.arange(len(problem.data)), problem.latents
+    if draws is None:
+        rows = np.resize(rows, _N_CHAINS)
+        draws = _explore(problem, rows, trainer)
+    module, latents = _imitate(build(), problem, rows, draws, trainer)
+    if (network := module.posterior.network) is None:
+        train_posterior(module, latents, problem, trainer, is_random=problem.log_joint is not None)
+    elif problem.log_joint is not None:
+        for number in range(_N_ROUNDS if problem.latents is None else 0):
+            rows = np.resize(np.arange(len(problem.data)), _N_RESAMPLED)
+            draws = _resample(module, latents, problem, rows, trainer, trainer.seed + number)
+            module, latents = _imitate(build(), problem, rows, draws, trainer)
+            network = module.posterior.network or network
+        network.become_posterior()
+        train_posterior(module, latents, problem, trainer)
+    return module, latents
+
+
+def train_posterior(
+    module: Inference,
+    latents: Table,
+    problem: PosteriorProblem,
+    trainer: Trainer,
+    is_random: bool = False,
+) -> None:
+    """Train a posterior further, unless held-out rows would lose."""
+    posterior, rows = module.posterior, np.arange(len(problem.data))
+    x = problem.table.standardize(problem.columns)
+    if problem.latents is None:
+        rarest = np.argsort(-np.abs(x).max(axis=1))[: len(x) // _RARE]
+        rows = np.concatenate([rows, np.tile(rarest, _N_REPEATS)])
+    objective, tensors = Inference(posterior), {"x": trainer.tensor(x[rows])}
+    if problem.latents is not None:
+        tensors["z"] = trainer.tensor(latents.standardize(problem.latents))
+    if problem.log_joint is not None:
+        joint, tensors["numbers"] = problem.joint(latents), _raw(problem, rows, trainer)
+        z = posterior.sample(
+            tensors["x"][:500], 4, FreshNoise(trainer.seed, trainer.settings.device)
+        )
+        joint.check(tensors["numbers"][:500], z)
+        objective = Inference(posterior, joint)
+    if posterior.network is None:
+        objective.recipe = replace(objective.recipe, **_FROM_RANDOM)  # type: ignore[arg-type]
+    refine(objective, tensors, problem.data[rows], trainer, is_random)
+
+
+def _imitate(
+    module: Inference, problem: PosteriorProblem, rows: NDArray, draws: NDArray, trainer: Trainer
+) -> tuple[Inference, Table]:
+    """Start a new posterior from some rows and their latents, as far as its flow allows."""
+    latents, posterior = Table.of_latents(problem.supports, draws), module.posterior
+    z, x = latents.standardize(draws), problem.table.standardize(problem.columns[rows])
+    if posterior.network is None:
+        posterior.initialize(trainer.tensor(z), trainer.tensor(x))
+        return module, latents
+    # The forward divergence separates by node, so this is the fit of a network with a context.
+    density, values, own = NetworkDensity(posterior.network), np.hstack([z, x]), problem.data[rows]
+    group = own.group if problem.latents is not None else np.arange(len(rows))  # each is a new draw
+    data = Data(values, own.weight, group, np.zeros(values.shape, dtype=bool))
+    if problem.log_joint is None:
+        fit_network(density, data, trainer)
+    else:
+        density.recipe = replace(density.recipe, **_BRIEF)
+        brief = trainer.preliminary(learning_rate=None, batch_size=None)
+        fit_network(density, data, brief, terms=False)
+    return module, latents
+
+
+def _explore(problem: PosteriorProblem, rows: NDArray, trainer: Trainer) -> NDArray:
+    """Return a rough draw of the latents for each of some rows."""
+    unscaled, seen = Table.of_latents(problem.supports), _raw(problem, rows, trainer)
+    joint, noise = problem.joint(unscaled), FreshNoise(trainer.seed, seen.device)
+    start = noise.normal(len(rows), 1, len(problem.supports), like=seen)
+    joint.check(seen, start)
+    return _decoded(unscaled, run_chains(lambda z: joint(seen, z), start, noise)[:, 0])
+
+
+def _resample(
+    module: Inference,
+    latents: Table,
+    problem: PosteriorProblem,
+    rows: NDArray,
+    trainer: Trainer,
+    seed: int,
+) -> NDArray:
+    """Return for each of some rows a better draw than the present posterior's own."""
+    inference = Inference(module.posterior, problem.joint(latents))
+    x = trainer.tensor(problem.table.standardize(problem.columns[rows]))
+    noise = FreshNoise(seed, x.device)
+    return _decoded(latents, inference.resampled(x, _raw(problem, rows, trainer), noise))
+
+
+def _raw(problem: PosteriorProblem, rows: NDArray, trainer: Trainer) -> Tensor:
+    return torch.tensor(problem.columns[rows], dtype=torch.float64, device=trainer.settings.device)
+
+
+def _decoded(latents: Table, z: Tensor) -> NDArray:
+    return latents.decode(z.cpu().numpy(), np.random.default_rng(0), snap=False)

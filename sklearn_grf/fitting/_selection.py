@@ -1,0 +1,63 @@
+"""Keep what training did only where held-out rows gain by it."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from sklearn_grf.nn.densities import NetworkDensity
+from sklearn_grf.nn.objective import Objective
+from sklearn_grf.table import Data
+from sklearn_grf.training import Trainer, Validation
+
+# The shrinkage weights that are tried between the whole network and none.
+_SHARES = (0.75, 0.5)
+# Unused latents are a saddle, which the few short epochs of a small table would not leave.
+_STEPS_FROM_RANDOM = 200
+
+
+def is_better(losses: Tensor, than: Tensor) -> Tensor:
+    """Return for each term whether a lower confidence bound on its mean gain is positive.
+
+    The bound is half a standard error, since either mistake costs about as much, and far more for
+    a handful of rows, which hardly show their own spread.
+    """
+    gains, n_rows = than - losses, len(losses)
+    n_errors = 0.5 + (6 / n_rows) ** 2
+    doubt = n_errors * (gains.std(0, correction=0) + 1 / n_rows) / n_rows**0.5 + 1.5 / n_rows
+    return gains.mean(0) > doubt
+
+
+def refine(
+    module: Objective,
+    tensors: dict[str, Tensor],
+    data: Data,
+    trainer: Trainer,
+    is_random: bool = False,
+) -> None:
+    """Train a whole model, and undo that unless held-out rows gain or its weights were random."""
+    earlier = copy.deepcopy(module)
+    for flow in module.flows():
+        flow.resume()
+    min_steps = _STEPS_FROM_RANDOM * is_random
+    validation = trainer.run(module, tensors, data.weight, data.group, min_steps)
+    if validation and not is_random and not is_better(*map(validation.losses, (module, earlier))):
+        module.load_state_dict(earlier.state_dict())
+    for flow in module.flows():
+        flow.finalize()
+
+
+def shrink_networks(
+    module: NetworkDensity, validation: Validation, earlier: NetworkDensity
+) -> tuple[Tensor, Tensor]:
+    """Return each node's best shrinkage weight, and whether it then beats the `earlier` model."""
+    flow, losses = module.flow, validation.losses(module)
+    share = torch.ones(losses.shape[1])
+    for less in (*_SHARES, 0.0):
+        flow.set_share(less)
+        shrunk = validation.losses(module)
+        better = (
+            (losses - shrunk).mean(0) > 0.25 / len(losses) if less else is_better(shrunk, losses)
+        )
+        share, losses = share.masked_fill(better, less), shrunk.where(better, losses)
+    return share, is_better(losses, validation.losses(earlier))

@@ -1,1 +1,0 @@
-"""Questions to a nodewise flow: evidence, missing cells and counterfactuals."""

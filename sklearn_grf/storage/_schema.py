@@ -1,0 +1,86 @@
+"""What a model file holds, by the names that it has there. Nothing else can come out of a file.
+
+The names on the left are the format. Those on the right are the code's, and may change freely.
+"""
+
+from sklearn.frozen import FrozenEstimator
+
+from sklearn_grf import estimators
+from sklearn_grf.graph import Structure
+from sklearn_grf.nn import densities, flows, funnel, latent, nodes
+from sklearn_grf.nn.ensemble import Ensemble
+from sklearn_grf.nn.warp import Warp
+from sklearn_grf.table import Formula, Layout, Number, Squeeze, Table, Ties
+
+#: Torch modules. Each is stored as its `config`, which builds it, and its own arrays.
+MODULES: dict[str, type] = {
+    **flows.FLOWS,
+    **nodes.TERMS,
+    "ensemble": Ensemble,
+    "funnel": funnel.Funnel,
+    "network density": densities.NetworkDensity,
+    "dequantized density": densities.DequantizedDensity,
+    "funnel density": funnel.FunnelDensity,
+    "autoencoder": latent.Autoencoder,
+    "inference": latent.Inference,
+    "joint model": latent.JointModel,
+    "split model": latent.SplitModel,
+    "module decoder": latent.ModuleDecoder,
+    "nodewise posterior": latent.NodewisePosterior,
+    "normalizing posterior": latent.NormalizingPosterior,
+    "generative posterior": latent.GenerativePosterior,
+    "normal posterior": latent.NormalPosterior,
+    "one-hot": latent.OneHot,
+}
+
+#: Plain records, with their fields in the order of their constructors.
+RECORDS: dict[str, tuple[type, str]] = {
+    "structure": (Structure, "parents n_context"),
+    "architecture": (flows.Architecture, "n_blocks hidden_units activation lipschitz"),
+    "axis": (nodes.Axis, "n_levels edges positions atoms floor ceiling core strict point_masses"),
+    "indicator": (nodes.Indicator, "start stop slope"),
+    "table": (Table, "layout columns formulas"),
+    "layout": (Layout, "library labels dtypes categories declared"),
+    "number": (Number, "declared ties warp bounds usual seen censored shares squeeze"),
+    "ties": (Ties, "kind edges atoms excess_mass step origin strict"),
+    "warp": (Warp, "lower upper start stop centre scale"),
+    "squeeze": (Squeeze, "knots images sentinels"),
+    "formula record": (Formula, "child inputs coefficients exponents"),
+}
+
+_TRAINED = {
+    "n_features": "n_features_in_",
+    "feature_names": "feature_names_in_",
+    "graph": "dag_",
+    "has_graph": "_has_graph",
+    "table": "_table",
+    "column_types": "column_types_",
+    "module": "module_",
+    "seed": "_seed",
+    "n_rows": "_n_rows_seen",
+    "design": "_design",
+    "history": "history_",
+}
+_HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}
+
+#: Estimators, with their fitted attributes. Their parameters are stored by their public names.
+ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
+    "GraphicalFlowDensity": (estimators.GraphicalFlowDensity, _TRAINED | {"flow": "_flow"}),
+    "FunnelFlow": (estimators.FunnelFlow, _TRAINED | {"n_components": "n_components_"}),
+    "SIReNVAE": (
+        estimators.SIReNVAE,
+        _TRAINED
+        | _HIDDEN
+        | {"parts": "_parts", "activity": "activity_", "inactive": "inactive_latents_"},
+    ),
+    "BNInverter": (
+        estimators.BNInverter,
+        _TRAINED | _HIDDEN | {"flow": "_flow", "generative": "_generative", "flat": "_y_was_flat"},
+    ),
+    "GraphicalImputer": (estimators.GraphicalImputer, {"estimator": "estimator_"}),
+    "GraphicalOutlierDetector": (
+        estimators.GraphicalOutlierDetector,
+        {"estimator": "estimator_", "offset": "offset_"},
+    ),
+    "FrozenEstimator": (FrozenEstimator, {}),
+}
