@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from sklearn_grf.estimators import (
     BNInverter,
+    CausalEffect,
     FunnelFlow,
     GraphicalFlowDensity,
     GraphicalImputer,
@@ -16,6 +17,7 @@ __version__ = version("sklearn-grf")
 
 __all__ = [
     "BNInverter",
+    "CausalEffect",
     "FunnelFlow",
     "GraphicalFlowDensity",
     "GraphicalImputer",

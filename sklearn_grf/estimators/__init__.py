@@ -1,6 +1,7 @@
 """The scikit-learn estimators. Import them from `sklearn_grf`."""
 
 from sklearn_grf.estimators._density import GraphicalFlowDensity
+from sklearn_grf.estimators._effect import CausalEffect
 from sklearn_grf.estimators._funnel import FunnelFlow
 from sklearn_grf.estimators._inverter import BNInverter
 from sklearn_grf.estimators._vae import SIReNVAE
@@ -8,6 +9,7 @@ from sklearn_grf.estimators._wrappers import GraphicalImputer, GraphicalOutlierD
 
 __all__ = [
     "BNInverter",
+    "CausalEffect",
     "FunnelFlow",
     "GraphicalFlowDensity",
     "GraphicalImputer",

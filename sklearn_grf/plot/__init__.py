@@ -8,6 +8,7 @@ except ImportError as error:
     ) from error
 
 from sklearn_grf.plot._calibration import plot_calibration
+from sklearn_grf.plot._effects import plot_dose_response, plot_effects, plot_overlap
 from sklearn_grf.plot._graphs import plot_blame, plot_dag, plot_inverse
 from sklearn_grf.plot._history import plot_history
 from sklearn_grf.plot._latents import plot_activity, plot_mutual_information
@@ -18,8 +19,11 @@ __all__ = [
     "plot_blame",
     "plot_calibration",
     "plot_dag",
+    "plot_dose_response",
+    "plot_effects",
     "plot_history",
     "plot_inverse",
     "plot_mutual_information",
+    "plot_overlap",
     "plot_samples",
 ]

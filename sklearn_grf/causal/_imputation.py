@@ -1,0 +1,114 @@
+"""Multiple imputation that is compatible with the models of the effect (Bartlett et al., 2015).
+
+A Markov chain alternates two draws. The models are refitted under Bayesian bootstrap weights. Then
+each missing value chooses between itself and some proposals, which come from a linear regression
+on the earlier columns, by the likelihood of the later ones: the treatment, the mediators and the
+outcome. So a curve or a product in those models holds among the imputed values too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklearn_grf.causal._conditional import Conditional
+from sklearn_grf.causal._glm import gram, solve
+from sklearn_grf.causal._rows import Rows
+
+# With half the information missing, this many leave the seed a sixth of the standard error.
+N_IMPUTATIONS = 20
+# The chain settles for this many sweeps, during which the terms are chosen anew at intervals.
+_BURN_IN, _RELEARN_EVERY = 12, 4
+_N_PROPOSALS = 8
+# A proposal borrows from one of the rows whose predictions rank this near its own.
+_N_DONORS = 10
+# A number with at most this many values is proposed as a donor's value, and not by its residual.
+_FEW_VALUES = 20
+
+
+def impute(rows: Rows, roots: Sequence[int], chain: Sequence[int], link: str, seed: int) -> NDArray:
+    """Return draws, one a row, for the cells that `missing_cells` marks, in row-major order.
+
+    `chain` lists the columns that depend on the `roots`, in causal order. Its last, the outcome,
+    has this link and is not imputed.
+    """
+    rng, order = np.random.default_rng(seed), [*roots, *chain]
+    missing = missing_cells(rows, order[:-1])
+    if not missing.any():
+        return np.empty((1, 0))
+    values, draws = rows.values.copy(order="F"), []
+    incomplete = [j for j in order[:-1] if missing[:, j].any()]
+    for j in incomplete:
+        values[missing[:, j], j] = rng.choice(values[~missing[:, j], j], missing[:, j].sum())
+    rows = replace(rows, values=values)
+
+    for sweep in range(_BURN_IN + N_IMPUTATIONS):
+        if sweep <= _BURN_IN and sweep % _RELEARN_EVERY == 0:
+            models = [
+                Conditional.learn(
+                    rows, j, order[: order.index(j)], None, link if j == chain[-1] else "identity"
+                )
+                for j in chain
+            ]
+        bootstrap = rng.exponential(size=rows.group.max() + 1)[rows.group]
+        weighted = replace(rows, weight=rows.weight * bootstrap)
+        models = [model.refit(weighted) for model in models]
+        proposals = _Proposals(weighted, order[:-1])
+        for j in incomplete:
+            given = [i for i in order[: max(order.index(j), len(roots))] if i != j]
+            later = [model for model in models if order.index(model.column) > order.index(j)]
+            lacking = np.flatnonzero(missing[:, j])
+            options = np.vstack([values[lacking, j], proposals.draw(j, given, lacking, rng)])
+            trial = np.tile(values[lacking].T, len(options)).T
+            trial[:, j] = options.ravel()
+            fit = sum(model.log_likelihood(trial) for model in later) + rng.gumbel(size=len(trial))
+            values[lacking, j] = options[fit.reshape(options.shape).argmax(0), range(len(lacking))]
+            proposals.update(j)
+        if sweep >= _BURN_IN:
+            draws.append(values[missing])
+    return np.array(draws)
+
+
+def missing_cells(rows: Rows, columns: Sequence[int]) -> NDArray:
+    """Mark the missing values of some columns."""
+    return np.isnan(rows.values) & np.isin(np.arange(len(rows.n_levels)), columns)
+
+
+class _Proposals:
+    """Linear regressions of any column on any others, from one Gram matrix."""
+
+    def __init__(self, rows: Rows, columns: Sequence[int]):
+        self.rows = rows
+        self.source = np.repeat([-1, *columns], [1, *(rows.n_levels[j] or 1 for j in columns)])
+        self.design = np.ones((len(rows), len(self.source)), order="F")
+        for j in columns:
+            self.update(j)
+        self.gram = gram(self.design, rows.weight)
+
+    def update(self, j: int) -> None:
+        """Read a column's current values."""
+        x, n_levels = self.rows.values[:, j, None], self.rows.n_levels[j]
+        self.design[:, self.source == j] = x == np.arange(n_levels) if n_levels else x
+
+    def draw(self, j: int, given: list[int], lacking: NDArray, rng: np.random.Generator) -> NDArray:
+        """Return proposals for some rows of a column, of shape (n_proposals, n_lacking)."""
+        known, shape = np.isin(self.source, [-1, *given]), (_N_PROPOSALS, len(lacking))
+        matrix = self.gram[known][:, known] + 1e-3 * np.eye(known.sum())
+        predicted = self.design[:, known] @ solve(matrix, self.gram[known][:, self.source == j])
+        x, weight = self.rows.values[:, j], self.rows.weight
+        if self.rows.n_levels[j] > 2:
+            chances = predicted[lacking].clip(1 / len(x))
+            return (np.log(chances) + rng.gumbel(size=(*shape, chances.shape[1]))).argmax(axis=2)
+
+        # Rows with equal predictions are shuffled, and a donor is drawn by its weight.
+        mean = predicted[:, -1]
+        order = np.lexsort([rng.random(len(x)), mean])
+        rank = order.argsort()[lacking]
+        total = np.append(0, weight[order].cumsum())
+        reach = np.clip(np.minimum(rank, len(x) - rank), _N_DONORS, max(_N_DONORS, len(x) // 20))
+        low, high = total[(rank - reach).clip(0)], total[(rank + reach).clip(max=len(x))]
+        donor = order[(total.searchsorted(rng.uniform(low, high, shape)) - 1).clip(0, len(x) - 1)]
+        if len(np.unique(x)) <= _FEW_VALUES:
+            return x[donor]
+        return x[donor] - mean[donor] + mean[lacking]

@@ -1,0 +1,180 @@
+"""The last regression, which is targeted at an effect and gives its influence function.
+
+The outcome's terms are refitted with the covariates hardly shrunk, beside the propensity. That
+removes the bias of regularisation where the effect is of the fitted form (Robinson, 1988). The
+*flexible* fit also has each arm's inverse propensity as a term. Its score equation is that of
+augmented inverse weighting, so the plug-in mean is doubly robust and efficient however the effect
+varies (Bang and Robins, 2005; van der Laan and Rubin, 2006). For a dose, splines of the dose and
+of its expected value take that place (Hirano and Imbens, 2004).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklearn_grf.causal._estimate import Estimate
+from sklearn_grf.causal._glm import GLM, fit_glm, mean_of, slope_at
+from sklearn_grf.causal._overlap import MIN_ARM, unsupported
+from sklearn_grf.causal._regression import Regression
+from sklearn_grf.causal._ridge import lifted
+from sklearn_grf.causal._rows import TREATMENT, Rows, with_value
+from sklearn_grf.causal._search import FAINT
+
+# A row of greater leverage has shown too little of its noise, so the model's own stands in.
+_MAX_LEVERAGE = 0.9
+# Spline knots span these quantiles of the dose.
+_OUTER_KNOT = 0.03
+# Their number grows as this power of the rows. The search has added any bend that is clear.
+_MIN_KNOTS, _KNOT_GROWTH = 4, 0.18
+
+
+class Dose(NamedTuple):
+    """A value of the treatment for all rows, or a shift of each row's own."""
+
+    level: float
+    is_shift: bool = False
+
+    def of(self, values: NDArray) -> NDArray:
+        """Return each row's treatment."""
+        return self.level + (values[:, TREATMENT] if self.is_shift else np.zeros(len(values)))
+
+
+@dataclass(frozen=True)
+class Balance:
+    """The terms that target a regression, for each subgroup.
+
+    Parameters
+    ----------
+    rows : Rows
+    expected : ndarray of shape (n_rows, n_levels or 1)
+        The propensity of each arm, or the expected dose.
+    bends : ndarray of shape (n_rows, n_terms)
+        The nonlinear terms of that model (Belloni, Chernozhukov and Hansen, 2014).
+    tilts : ndarray of shape (n_rows, n_tilts)
+        The density of each population that will be averaged over, relative to the rows'.
+    subgroups : ndarray of bool, of shape (n_rows, n_subgroups)
+    is_flexible : bool
+    """
+
+    rows: Rows
+    expected: NDArray
+    bends: NDArray
+    tilts: NDArray
+    subgroups: NDArray
+    is_flexible: bool
+
+    def __call__(self, treatment: NDArray) -> NDArray:
+        """Return the terms, with the treatment set."""
+        for_treatment = self._for_arms if self.rows.n_levels[TREATMENT] else self._for_dose
+        own = np.column_stack([np.ones(len(treatment)), *for_treatment(treatment)])
+        return (own[:, :, None] * self.subgroups[:, None, :]).reshape(len(own), -1)
+
+    def _for_arms(self, treatment: NDArray) -> list[NDArray]:
+        arms = treatment[:, None] == np.arange(self.expected.shape[1])
+        terms = [arms[:, 1:], self.expected[:, 1:]]
+        if self.is_flexible:
+            terms += list(arms * self._inverse_weights)
+        return terms
+
+    @cached_property
+    def _inverse_weights(self) -> NDArray:
+        """Each tilt over each arm's propensity, kept within what that arm's own rows have."""
+        rows, usual = self.rows, self.expected.mean(axis=0)
+        # The bound of Gruber et al. (2022) for equal arms, and in proportion for others.
+        bound = 10 / (len(rows) ** 0.5 * np.log(len(rows)))
+        weights = self.tilts.T[:, :, None] / np.maximum(self.expected / usual, bound)
+        for arm, own in enumerate(weights.transpose(2, 0, 1)):
+            seen = np.sort(own[:, rows.values[:, TREATMENT] == arm], axis=1)
+            own[:] = np.minimum(own, seen[:, -MIN_ARM:][:, :1]) if seen.size else 0
+            # Where the arm has no rows, no weighting can help: those get the average correction.
+            beyond = unsupported(rows, self.expected, [arm])
+            own[:, beyond] = own[:, ~beyond].sum(axis=1, keepdims=True) / max((~beyond).sum(), 1)
+        return weights
+
+    def _for_dose(self, dose: NDArray) -> list[NDArray]:
+        expected = self.expected[:, 0]
+        terms = [dose, expected]
+        if self.is_flexible:
+            n_knots = max(_MIN_KNOTS, round(len(dose) ** _KNOT_GROWTH))
+            terms += _bends(dose, self.rows.values[:, TREATMENT], n_knots)
+            terms += [*_bends(expected, expected, n_knots - 1), dose * expected]
+        return terms
+
+
+class Targeted:
+    """A target's regression on a model's terms and on the terms of a balance."""
+
+    def __init__(self, model: Regression, balance: Balance, target: NDArray):
+        self.model, self.balance, self.rows = model, balance, balance.rows
+        values, self._designs = self.rows.values, dict[Dose, NDArray]()
+        self._guards = np.hstack(
+            [balance.bends, model.spare(values) if model.spare else values[:, :0]]
+        )
+        design, (target, self.weight) = self._design(Dose(0, True)), self.rows.known(target)
+        penalty = np.append(lifted(model.penalty, model.kind), np.ones(self._guards.shape[1]))
+        penalty = np.append(penalty, np.full(design.shape[1] - len(penalty), FAINT[model.link]))
+        start = design[:, : len(model.coef)] @ model.coef
+        self.fit = fit_glm(design, target, self.weight, model.link, penalty, start)
+        self.residual = target - self.fit.mean
+        self.score = _adjusted_scores(design, self.fit, self.rows.group)
+
+    def predict(self, dose: Dose) -> NDArray:
+        """Return each row's mean at a dose."""
+        return mean_of(self._design(dose) @ self.fit.coef, self.model.link)
+
+    def total(self, dose: Dose, shares: NDArray) -> Estimate:
+        """Return ``shares.T @ predict(dose)``, with the influence of the coefficients alone."""
+        mean = self.predict(dose)
+        gradient = self._design(dose).T @ (shares * slope_at(mean, self.model.link)[:, None])
+        lever = self._design(Dose(0, True)) @ (self.fit.inverse @ gradient)
+        return Estimate(mean @ shares, lever * self.score[:, None], lever * self.weight[:, None])
+
+    def noise(self) -> NDArray:
+        """Return the weighted norm of the residuals in each subgroup."""
+        return np.sqrt((self.weight * self.residual**2) @ self.balance.subgroups)
+
+    def _design(self, dose: Dose) -> NDArray:
+        if dose not in self._designs:
+            for old in list(self._designs)[1:-1]:  # keep the rows' own, and a contrast's other end
+                del self._designs[old]
+            treatment = dose.of(self.rows.values)
+            own = self.model.design(
+                with_value(self.rows.values, TREATMENT, treatment), self.rows.group
+            )
+            self._designs[dose] = np.vstack([own.T, self._guards.T, self.balance(treatment).T]).T
+        return self._designs[dose]
+
+
+def _bends(x: NDArray, seen: NDArray, n_knots: int) -> list[NDArray]:
+    """Return the nonlinear terms of a natural cubic spline with knots at quantiles of `seen`."""
+    levels = np.linspace(_OUTER_KNOT, 1 - _OUTER_KNOT, n_knots)
+    knots, distinct = np.unique(np.quantile(seen, levels, method="nearest")), np.unique(seen)
+    if len(knots) < n_knots:  # ties have used up some quantiles
+        knots = np.unique(np.quantile(distinct, levels, method="nearest"))
+    cubes = (x - knots[:, None]).clip(0) ** 3
+    slopes = (cubes[:-1] - cubes[-1]) / (knots[-1] - knots[:-1, None])
+    return list((slopes[:-1] - slopes[-1:]) / (np.ptp(knots) ** 2 or 1))
+
+
+def _adjusted_scores(design: NDArray, fit: GLM, group: NDArray) -> NDArray:
+    """Undo the shrinking of residuals by the fit: ``(I - H)**-0.5`` within each group.
+
+    This is HC2 for single rows and CR2 for groups (Bell and McCaffrey, 2002).
+    """
+    root = np.sqrt(fit.curvature)
+    values, vectors = np.linalg.eigh(fit.inverse)
+    basis = (design @ (vectors * np.sqrt(values.clip(0)))) * root[:, None]
+    residual, leverage = fit.score / np.where(root > 0, root, 1), (basis**2).sum(axis=1)
+    adjusted = residual / np.sqrt(1 - leverage.clip(max=_MAX_LEVERAGE))
+    order, size = np.argsort(group, kind="stable"), np.bincount(group)[group]
+    for n_members in np.unique(size[size > 1]):
+        members = order[size[order] == n_members].reshape(-1, n_members)
+        directions, lengths, _ = np.linalg.svd(basis[members], full_matrices=False)
+        stretch = (1 - (lengths**2).clip(max=_MAX_LEVERAGE)) ** -0.5 - 1
+        along = np.einsum("gmk,gm->gk", directions, residual[members]) * stretch
+        adjusted[members] = residual[members] + np.einsum("gmk,gk->gm", directions, along)
+    typical = np.copysign(np.sqrt(fit.dispersion), residual)
+    return root * np.where(leverage > _MAX_LEVERAGE, typical, adjusted)
