@@ -2,9 +2,11 @@
 
 from importlib.metadata import version
 
+from sklearn_grf.discovery import check_dag
 from sklearn_grf.estimators import (
     BNInverter,
     CausalEffect,
+    DAGSearch,
     FunnelFlow,
     GraphicalFlowDensity,
     GraphicalImputer,
@@ -18,11 +20,13 @@ __version__ = version("sklearn-grf")
 __all__ = [
     "BNInverter",
     "CausalEffect",
+    "DAGSearch",
     "FunnelFlow",
     "GraphicalFlowDensity",
     "GraphicalImputer",
     "GraphicalOutlierDetector",
     "SIReNVAE",
+    "check_dag",
     "load",
     "save",
 ]

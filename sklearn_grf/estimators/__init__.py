@@ -4,12 +4,14 @@ from sklearn_grf.estimators._density import GraphicalFlowDensity
 from sklearn_grf.estimators._effect import CausalEffect
 from sklearn_grf.estimators._funnel import FunnelFlow
 from sklearn_grf.estimators._inverter import BNInverter
+from sklearn_grf.estimators._search import DAGSearch
 from sklearn_grf.estimators._vae import SIReNVAE
 from sklearn_grf.estimators._wrappers import GraphicalImputer, GraphicalOutlierDetector
 
 __all__ = [
     "BNInverter",
     "CausalEffect",
+    "DAGSearch",
     "FunnelFlow",
     "GraphicalFlowDensity",
     "GraphicalImputer",

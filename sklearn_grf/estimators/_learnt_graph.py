@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_grf.estimators._search import DAGSearch
 
 
 def resolve_dag(
@@ -22,10 +25,11 @@ def resolve_dag(
     A clone is fitted. It takes `columns`, `column_types` and `random_state` where it has none of
     its own. A `FrozenEstimator` gives the graph that it has already learnt.
     """
-    if not isinstance(dag, BaseEstimator):
-        return dag
     if isinstance(dag, FrozenEstimator):
+        check_is_fitted(dag)
         return dag.dag_
+    if not isinstance(dag, DAGSearch):
+        return dag
     search = clone(dag)
     inherited = {"columns": columns, "column_types": column_types, "random_state": random_state}
     search.set_params(**{k: v for k, v in inherited.items() if getattr(search, k) is None})
