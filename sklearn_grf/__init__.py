@@ -6,11 +6,14 @@ from sklearn_grf.discovery import check_dag
 from sklearn_grf.estimators import (
     BNInverter,
     CausalEffect,
+    ConditionalDistribution,
     DAGSearch,
     FunnelFlow,
+    GraphicalClassifier,
     GraphicalFlowDensity,
     GraphicalImputer,
     GraphicalOutlierDetector,
+    GraphicalRegressor,
     SIReNVAE,
 )
 from sklearn_grf.storage import load, save
@@ -20,11 +23,14 @@ __version__ = version("sklearn-grf")
 __all__ = [
     "BNInverter",
     "CausalEffect",
+    "ConditionalDistribution",
     "DAGSearch",
     "FunnelFlow",
+    "GraphicalClassifier",
     "GraphicalFlowDensity",
     "GraphicalImputer",
     "GraphicalOutlierDetector",
+    "GraphicalRegressor",
     "SIReNVAE",
     "check_dag",
     "load",

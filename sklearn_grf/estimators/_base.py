@@ -62,11 +62,8 @@ class Copies(dict):
 
 
 @dataclass(repr=False, eq=False)
-class GraphicalEstimator(BaseEstimator):
-    """The base of the trained estimators. A subclass binds its graph, and builds and fits a module.
-
-    The parameters are dataclass fields, so that subclasses inherit them in their signatures.
-    """
+class SharedParameters(BaseEstimator):
+    """The parameters of every trained estimator, as fields that subclasses' signatures inherit."""
 
     dag: Any = None
     _: KW_ONLY
@@ -87,6 +84,31 @@ class GraphicalEstimator(BaseEstimator):
     compile: bool = False
     random_state: Any = None
     verbose: int = 1
+
+    def _name_columns(self, X: Any) -> list | None:
+        own = _given_labels(X)
+        if self.columns is None:
+            return own
+        given = list(self.columns.tolist() if hasattr(self.columns, "tolist") else self.columns)
+        if own is not None and own != given:
+            raise ValueError(
+                f"columns={given} differs from the names that X has, {own}. A frame needs no "
+                "columns=; to fit some of its columns, select them first."
+            )
+        return given
+
+    def _check_labels(self, X: Any, expected: list) -> None:
+        own = _given_labels(X)
+        named = expected != list(range(len(expected))) or set(own or ()) == set(expected)
+        if own is not None and own != expected and named:
+            raise ValueError(
+                f"X has the columns {own}, but fit saw {expected}. Select them in that order."
+            )
+
+
+@dataclass(repr=False, eq=False)
+class GraphicalEstimator(SharedParameters):
+    """The base of the trained estimators. A subclass binds its graph, and fits a module."""
 
     #: What to use instead, if this estimator takes no missing values.
     _missing_advice: ClassVar[str] = ""
@@ -241,18 +263,6 @@ class GraphicalEstimator(BaseEstimator):
 
     # Input
 
-    def _name_columns(self, X: Any) -> list | None:
-        own = _given_labels(X)
-        if self.columns is None:
-            return own
-        given = list(self.columns.tolist() if hasattr(self.columns, "tolist") else self.columns)
-        if own is not None and own != given:
-            raise ValueError(
-                f"columns={given} differs from the names that X has, {own}. A frame needs no "
-                "columns=; to fit some of its columns, select them first."
-            )
-        return given
-
     def _checked(self, X: Any) -> Any:
         """Return a table whose columns are those of `fit`, in the same order."""
         check_is_fitted(self)
@@ -260,11 +270,7 @@ class GraphicalEstimator(BaseEstimator):
         own, expected = _given_labels(X), self._table.layout.labels
         if own != expected or not hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
-        named = expected != list(range(len(expected))) or set(own or ()) == set(expected)
-        if own is not None and own != expected and named:
-            raise ValueError(
-                f"X has the columns {own}, but fit saw {expected}. Select them in that order."
-            )
+        self._check_labels(X, expected)
         return X
 
     def _check_missing(self, numbers: NDArray, layout: Layout) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sklearn_grf.estimators._base import to_numpy
+from sklearn_grf.estimators._conditional import ConditionalMixin
 from sklearn_grf.estimators._generative import GenerativeMixin
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.nn.inference import complete
@@ -17,7 +18,7 @@ from sklearn_grf.table import overwrite
 _MEAN_DRAWS = 128
 
 
-class ImputationMixin(GenerativeMixin):
+class ImputationMixin(ConditionalMixin, GenerativeMixin):
     """Adds `impute`, for a model that is a Bayesian network."""
 
     @documented

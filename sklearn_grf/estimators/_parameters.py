@@ -24,6 +24,28 @@ dag : graph-like, default=None
     name, or by position where they are integers. A `DAGSearch` learns the graph in `fit`. None is
     fully connected, and says nothing about causes.
 """,
+    "predictor": """
+dag : graph-like, default=None
+    A graph over the features and the target, in any form that `GraphicalFlowDensity` takes, or a
+    `DAGSearch`. None makes every feature a parent of the target, and asserts no effect of any.
+target : hashable, default=None
+    The target's node. None takes the name of y, or else the one node that has no column in X.
+latent : list or dict, default=None
+    As for `SIReNVAE`, which is the model inside if the graph has hidden nodes.
+""",
+    "fitted_predictor": """
+target_ : hashable
+    The target's node.
+dag_ : networkx.DiGraph
+    The part of the graph that is linked with the target. With ``dag=None`` it also has a few edges
+    between features, by which a missing one is inferred.
+estimator_ : estimator
+    The fitted network.
+n_features_in_ : int
+    The number of columns.
+feature_names_in_ : ndarray of str
+    The columns' names, if `fit` saw a frame that had them.
+""",
     "column_types": """
 column_types : str, pair of float or dict, default=None
     One type for all numeric columns, or a dict from column to type; None infers them. A type

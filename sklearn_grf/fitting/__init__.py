@@ -8,6 +8,7 @@ from sklearn_grf.fitting._description import connect_fully, describe_table, form
 from sklearn_grf.fitting._flows import fit_flow, train_flow
 from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.fitting._posterior import PosteriorProblem, fit_posterior, train_posterior
+from sklearn_grf.fitting._prediction import link_features, nodes_to_train
 from sklearn_grf.fitting._stream import Stream
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "fit_network",
     "fit_posterior",
     "formulas_along",
+    "link_features",
+    "nodes_to_train",
     "train_autoencoder",
     "train_flow",
     "train_network",

@@ -1,6 +1,7 @@
 """Fit a Bayesian network by maximum likelihood, which separates by node."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,8 @@ from sklearn_grf.training import Trainer
 # EM's first rounds fit only the start, and only to some rows. Then a pilot fit trains briefly.
 _EM_ROUNDS, _EM_ROWS = 4, 1500
 _PILOT_RECIPE = {"max_epochs": 20, "patience": 4}
+# The rows for the start of a node that is not trained.
+_SKETCH_ROWS = 1500
 
 
 def fit_network(
@@ -33,6 +36,7 @@ def fit_network(
     *,
     asserted: bool = False,
     terms: bool = True,
+    nodes: Sequence[int] | None = None,
 ) -> None:
     """Fit every node's model, in place.
 
@@ -49,16 +53,20 @@ def fit_network(
         Whether the user gave the edges. Their linear effects are then believed, and not shrunk.
     terms : bool, default=True
         Whether nodes that need more than their start and their small network get it.
+    nodes : sequence of int, optional
+        The nodes to train, if not all. The others get only their start, from some of the rows.
     """
     flow, scored = module.flow, _scored(module.flow.structure, data)
     if not data.observed.all():
-        data = _complete(module, data, scored, trainer)
-    _start(flow, data, scored, trainer, asserted)
+        data = _complete(module, data, scored, trainer, nodes)
+    _start(flow, data, scored, trainer, asserted, nodes)
+    scored = _only(nodes, scored)
     offset = fit_terms(flow, data, scored, table, asserted, trainer) if terms else None
     _train(module, data, scored, offset, trainer)
     if table is not None:
-        nodes = range(flow.structure.n_nodes)
-        match_moments(flow, nodes, data, scored, offset, table, asserted, trainer.seed)
+        match_moments(
+            flow, range(flow.structure.n_nodes), data, scored, offset, table, asserted, trainer.seed
+        )
 
 
 def train_network(
@@ -84,7 +92,17 @@ def _scored(structure: Structure, data: Data) -> NDArray:
     )
 
 
-def _complete(module: NetworkDensity, data: Data, scored: NDArray, trainer: Trainer) -> Data:
+def _only(nodes: Sequence[int] | None, scored: NDArray) -> NDArray:
+    return scored if nodes is None else scored & np.isin(np.arange(scored.shape[1]), nodes)
+
+
+def _complete(
+    module: NetworkDensity,
+    data: Data,
+    scored: NDArray,
+    trainer: Trainer,
+    nodes: Sequence[int] | None,
+) -> Data:
     """Return the rows with their missing values drawn, by stochastic EM on a copy of the model."""
     pilot, structure = copy.deepcopy(module), module.flow.structure
     pilot.recipe = replace(pilot.recipe, **_PILOT_RECIPE)
@@ -95,11 +113,11 @@ def _complete(module: NetworkDensity, data: Data, scored: NDArray, trainer: Trai
             whole[:, node] = family
 
     def start(rows: Data, mask: NDArray = scored) -> NodewiseFlow:
-        return _start(pilot.flow, rows, mask[: len(rows)], trainer, asserted=False)
+        return _start(pilot.flow, rows, mask[: len(rows)], trainer, False, nodes)
 
     def train(rows: Data) -> NodewiseFlow:
         start(rows)
-        _train(pilot, rows, scored, None, trainer.preliminary())
+        _train(pilot, rows, _only(nodes, scored), None, trainer.preliminary())
         return pilot.flow
 
     steps = [Step(lambda rows: start(rows, whole))]
@@ -109,16 +127,29 @@ def _complete(module: NetworkDensity, data: Data, scored: NDArray, trainer: Trai
 
 
 def _start(
-    flow: NodewiseFlow, data: Data, scored: NDArray, trainer: Trainer, asserted: bool
+    flow: NodewiseFlow,
+    data: Data,
+    scored: NDArray,
+    trainer: Trainer,
+    asserted: bool,
+    nodes: Sequence[int] | None = None,
 ) -> NodewiseFlow:
-    data, scored = data[:START_ROWS], scored[:START_ROWS]
+    if nodes is not None:
+        others = np.setdiff1d(range(flow.structure.n_nodes), nodes).tolist()
+        _initialize(flow, data[:_SKETCH_ROWS], scored[:_SKETCH_ROWS], asserted, others)
+    _initialize(flow, data[:START_ROWS], scored[:START_ROWS], asserted, nodes)
+    flow.set_share(0.0)
+    return flow
+
+
+def _initialize(
+    flow: NodewiseFlow, data: Data, scored: NDArray, asserted: bool, nodes: Sequence[int] | None
+) -> None:
     # A node with no value among these rows has to start somewhere.
     weight = torch.from_numpy(data.weight[:, None] * (scored | ~scored.any(axis=0)))
     group = torch.from_numpy(data.dense_group) if data.is_grouped else None
     x, context = torch.from_numpy(data.values).tensor_split([flow.structure.n_nodes], 1)
-    flow.initialize(x, context, weight, group=group, asserted=asserted)
-    flow.set_share(0.0)
-    return flow
+    flow.initialize(x, context, weight, group=group, asserted=asserted, nodes=nodes)
 
 
 def _train(
@@ -129,9 +160,11 @@ def _train(
     tensors = {"x": data.values[:, :n_nodes], "offset": offset}
     tensors |= {"context": data.values[:, n_nodes:]} if flow.structure.n_context else {}
     tensors |= {} if scored.all() else {"scored": scored}
-    is_fixed = trainer.tensor(np.array([is_settled(flow, node) for node in range(n_nodes)])) > 0
+    settled = np.array([is_settled(flow, node) for node in range(n_nodes)])
+    if (is_fixed := trainer.tensor(settled | ~scored.any(axis=0)) > 0).all():
+        return ~is_fixed
     flow.resume()
-    if is_fixed.any() and not is_fixed.all():  # a loss needs some weights
+    if is_fixed.any():
         module.freeze(is_fixed, trainer.tensor(np.zeros(n_nodes)))
     given = {name: trainer.tensor(each) for name, each in tensors.items() if each is not None}
     validation = trainer.run(module, given, data.weight, data.group)

@@ -9,6 +9,7 @@ from sklearn_grf.graph._parse import as_dag
 from sklearn_grf.graph._random import random_dag
 from sklearn_grf.graph._read import read_dag
 from sklearn_grf.graph._structure import Structure
+from sklearn_grf.graph._target import bind_target, name_target
 from sklearn_grf.graph._validation import (
     MAX_EDGES,
     ancestors_of,
@@ -26,6 +27,7 @@ __all__ = [
     "as_dag",
     "bind",
     "bind_latent",
+    "bind_target",
     "build_masks",
     "check_choice",
     "check_determined",
@@ -37,6 +39,7 @@ __all__ = [
     "find_nearest",
     "invert_dag",
     "list_names",
+    "name_target",
     "parent_mask",
     "random_dag",
     "read_dag",

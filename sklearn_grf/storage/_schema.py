@@ -62,6 +62,15 @@ _TRAINED = {
     "history": "history_",
 }
 _HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}
+_PREDICTOR = {
+    "n_features": "n_features_in_",
+    "feature_names": "feature_names_in_",
+    "features": "_features",
+    "used": "_used",
+    "target": "target_",
+    "graph": "dag_",
+    "estimator": "estimator_",
+}
 
 #: Estimators, with their fitted attributes. Their parameters are stored by their public names.
 ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
@@ -77,6 +86,9 @@ ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
         estimators.BNInverter,
         _TRAINED | _HIDDEN | {"flow": "_flow", "generative": "_generative", "flat": "_y_was_flat"},
     ),
+    "GraphicalRegressor": (estimators.GraphicalRegressor, _PREDICTOR),
+    "GraphicalClassifier": (estimators.GraphicalClassifier, _PREDICTOR | {"classes": "classes_"}),
+    "target network": (estimators.TargetNetwork, _TRAINED),
     "GraphicalImputer": (estimators.GraphicalImputer, {"estimator": "estimator_"}),
     "GraphicalOutlierDetector": (
         estimators.GraphicalOutlierDetector,

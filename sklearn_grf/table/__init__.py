@@ -1,5 +1,6 @@
 """Frames, names and column types, to standardised numbers and back."""
 
+from sklearn_grf.table._cells import check_category_count
 from sklearn_grf.table._columns import Number
 from sklearn_grf.table._data import Data, check_intervened, check_weights
 from sklearn_grf.table._formulas import Formula, find_formula, find_formulas
@@ -8,11 +9,13 @@ from sklearn_grf.table._frames import (
     as_frame,
     as_table,
     column_labels,
+    drop_column,
     like,
     overwrite,
     row_index,
     take_rows,
 )
+from sklearn_grf.table._histogram import Histogram
 from sklearn_grf.table._sentinels import Squeeze
 from sklearn_grf.table._table import CHUNK_VALUES, Table
 from sklearn_grf.table._ties import Ties
@@ -22,6 +25,7 @@ __all__ = [
     "CHUNK_VALUES",
     "Data",
     "Formula",
+    "Histogram",
     "Layout",
     "Number",
     "Squeeze",
@@ -29,11 +33,13 @@ __all__ = [
     "Ties",
     "as_frame",
     "as_table",
+    "check_category_count",
     "check_intervened",
     "check_type",
     "check_weights",
     "column_labels",
     "declared_types",
+    "drop_column",
     "find_formula",
     "find_formulas",
     "find_label",

@@ -44,6 +44,14 @@ def take_rows(X: Any, rows: slice | NDArray) -> Any:
     return X[rows] if isinstance(X, np.ndarray) else nw.from_native(X)[rows].to_native()
 
 
+def drop_column(X: Any, j: int) -> Any:
+    """Return a table from `as_table` without column `j`."""
+    others = [i for i in range(X.shape[1]) if i != j]
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, others]
+    return X[:, others] if isinstance(X, np.ndarray) else nw.from_native(X)[:, others].to_native()
+
+
 def like(X: Any, matrix: NDArray, labels: list) -> Any:
     """Return a matrix with a row for each of X, as a frame if X is one."""
     if isinstance(X, pd.DataFrame):
@@ -210,6 +218,11 @@ class Layout:
         labels = labels if self.library in ("numpy", "pandas") else list(map(str, labels))
         size = len(labels)
         return Layout(self.library, labels, [dtype] * size, [None] * size, [None] * size)
+
+    def without(self, j: int) -> "Layout":
+        """Return the form of the table without column `j`."""
+        lists = self.labels, self.dtypes, self.categories, self.declared
+        return Layout(self.library, *(own[:j] + own[j + 1 :] for own in lists))
 
     def with_binary_columns(self, numbers: NDArray) -> "Layout":
         """Make each numeric column that holds only zeros and ones categorical."""

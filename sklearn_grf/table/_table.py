@@ -201,6 +201,10 @@ class Table:
             return mode(draws, axis=1).mode
         return self._rounded(j, column.snap(draws.mean(axis=1)))
 
+    def is_whole(self, j: int) -> bool:
+        """Return whether a column's dtype holds only whole numbers."""
+        return self.layout.dtypes[j].lower().startswith(("int", "uint"))
+
     def covers(self, X: Any, n_fitted: float) -> bool:
         """Return whether a table has only known categories, and keeps to the fitted ranges."""
         if self.layout.extended(X).categories != self.layout.categories:
@@ -238,8 +242,7 @@ class Table:
         numbers[rows, j] = np.where(np.isfinite(x), x, numbers[rows, j])
 
     def _rounded(self, j: int, numbers: NDArray) -> NDArray:
-        is_whole = self.layout.dtypes[j].lower().startswith(("int", "uint"))
-        return np.rint(numbers) if is_whole else numbers
+        return np.rint(numbers) if self.is_whole(j) else numbers
 
     @cached_property
     def _encoders(self) -> tuple[Warp, list[tuple[list[int], Warp]], list[int]]:

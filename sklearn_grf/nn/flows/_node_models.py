@@ -129,12 +129,14 @@ class NodeModels(Flow):
         group: Tensor | None = None,
         asserted: bool = False,
         linear: bool = False,
+        nodes: Sequence[int] | None = None,
     ) -> None:
         """Fit each node's start in closed form, on the CPU.
 
         `weight` has the shape of x, and says how much each value counts for its own node. Rows of
         a `group` are left out together. The linear effects of `asserted` edges are not shrunk.
-        With `linear`, no curve is fitted, and the noise is Gaussian.
+        With `linear`, no curve is fitted, and the noise is Gaussian. Given some `nodes`, only the
+        batches that hold one of them are fitted.
         """
         generator, device = Generator().manual_seed(self.seed), self.axes.bounds.device
         order = torch.randperm(len(x), generator=generator)
@@ -146,7 +148,9 @@ class NodeModels(Flow):
             width = stack.sources.shape[1] + stack.offsets.shape[1] + stack.intercept.shape[1]
             step = max(1, _START_VALUES // (len(x) * width))
             for first in range(0, len(stack.nodes), step):
-                stack.initialize(slice(first, first + step), inputs, sample, self.axes, generator)
+                batch = slice(first, first + step)
+                if nodes is None or np.isin(stack.nodes[batch], nodes).any():
+                    stack.initialize(batch, inputs, sample, self.axes, generator)
         self.refresh()
         self.to(device)
 

@@ -97,6 +97,14 @@ class Mixture(Conditional):
         """Return the expected position."""
         return torch.addcdiv(self.location, self._mean_residual, self._precision)
 
+    def between(self, knots: Tensor) -> Tensor:
+        """Return one node's probabilities between positions that rise along the first axis."""
+        residual = self._residual(knots)
+        # Each difference is taken in the nearer tail, where it does not cancel.
+        side = torch.where(residual < self._mean_residual, 1.0, -1.0).to(residual.dtype)
+        mass = (side * self._tail_mass(residual, side)).diff(dim=0) - side.diff(dim=0) / 2
+        return mass.clamp(min=0)
+
     def gaussian_variance(self) -> Tensor:
         """Return the residual's variance, but for the heavy tail's part."""
         variances = (self.shift - self._mean_residual[:, None]).square() + self._precisions**-2
