@@ -37,10 +37,12 @@ def _evaluate(build: Callable[..., Any], truth: StructuralModel, trial: Trial) -
     factual = truth.simulate(own_noise)
 
     model = build(dag, trial)
+    # The peers answer every query, so the errors of ours include those that it would refuse.
+    always = {"extrapolate": True} if build is flow_density else {}
     with Timer() as timer:
         model.fit(train)
-        means = [model.sample(trial.rows(50_000), do=do).mean() for do in actions]
-        replays = [model.counterfactual(factual, do=do) for do in actions]
+        means = [model.sample(trial.rows(50_000), do=do, **always).mean() for do in actions]
+        replays = [model.counterfactual(factual, do=do, **always) for do in actions]
 
     def error(answers: pd.DataFrame, expected: pd.DataFrame) -> float:
         differences = answers[effects].to_numpy() - expected[effects].to_numpy()
@@ -50,7 +52,8 @@ def _evaluate(build: Callable[..., Any], truth: StructuralModel, trial: Trial) -
     true_means = [truth.simulate(population, do).mean() for do in actions]
     true_replays = [truth.simulate(own_noise, do) for do in actions]
     plain = best_time(partial(model.sample, trial.rows(10_000)))
-    doing = best_time(partial(model.sample, trial.rows(10_000), do=actions[0]))
+    unchanged = {treatment: lambda value: value}  # which is checked, and never refused
+    doing = best_time(partial(model.sample, trial.rows(10_000), do=unchanged))
     return {
         "do_error": error(pd.DataFrame(means), pd.DataFrame(true_means)),
         "counterfactual_error": error(pd.concat(replays), pd.concat(true_replays)),

@@ -13,13 +13,15 @@ from torch import Tensor
 
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._imputation import ImputationMixin
-from sklearn_grf.estimators._parameters import check_choice, documented
+from sklearn_grf.estimators._parameters import check_choice, check_flag, documented
 from sklearn_grf.estimators._streaming import StreamingMixin
+from sklearn_grf.estimators._support import pick_rows
 from sklearn_grf.fitting import (
     connect_fully,
     describe_table,
     fit_flow,
     fit_network,
+    fit_uncertainty,
     formulas_along,
     train_flow,
     train_network,
@@ -144,7 +146,9 @@ class GraphicalFlowDensity(
         return self._transform_back(X, self._table.layout.labels, decode)
 
     @documented
-    def counterfactual(self, X: Any, do: Any, random_state: Any = None) -> Any:
+    def counterfactual(
+        self, X: Any, do: Any, random_state: Any = None, *, extrapolate: bool = False
+    ) -> Any:
         """Return what each row would have been under an intervention, with its own noise kept.
 
         Parameters
@@ -155,6 +159,7 @@ class GraphicalFlowDensity(
         random_state : int or RandomState, default=None
             Seeds the part of a row's noise that a tie, a category or a missing value leaves open. None
             takes the model's seed. Rows that are alike get independent draws.
+        $extrapolate
 
         Returns
         -------
@@ -163,7 +168,8 @@ class GraphicalFlowDensity(
             stays missing, unless it is the one intervened on.
         """
         X, flow = self._checked(X), self._network("counterfactual", torch.float64)
-        seed = self._seed_for(random_state)
+        check_flag("extrapolate", extrapolate)
+        seed, checked = self._seed_for(random_state), []
         query, occurrence = self._query(None, do, seed), self._occurrences(X)
         symmetric = [j for j, kind in enumerate(self.column_types_.values()) if kind == "symmetric"]
         symmetric, parts, reached = [j for j in symmetric if j not in query.do], [], []
@@ -173,6 +179,7 @@ class GraphicalFlowDensity(
             for j, intervention in query.do.items():
                 intervention.factual = to_numpy(chunk.values[:, j]), chunk.numbers[:, j]
             world = counterfactual(flow, x, query.do, noise)
+            checked.append(torch.stack([pick_rows(own, len(X)) for own in (world, x)], 1))
             changed = to_numpy(world != x)
             for formula in self._table.formulas:
                 changed[:, formula.child] = changed[:, list(formula.inputs)].any(axis=1)
@@ -184,6 +191,8 @@ class GraphicalFlowDensity(
             numbers[:, symmetric] = np.copysign(numbers[:, symmetric], chunk.numbers[:, symmetric])
             parts.append(numbers)
             reached.append(changed)
+        if not extrapolate:
+            self._check_changes(query.do, checked)
         return overwrite(X, self._table.layout, np.concatenate(parts), np.concatenate(reached))
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
@@ -248,7 +257,8 @@ class GraphicalFlowDensity(
         if module.network is None:
             fit_flow(module, data, trainer)
         else:
-            fit_network(module, data, trainer, self._table, asserted=self._has_graph)
+            drawn = fit_network(module, data, trainer, self._table, asserted=self._has_graph)
+            self._study_rows(module.network, data, drawn)
             _warn_of_exact_functions(module.network, self._table.layout.labels)
         return module
 
@@ -257,7 +267,13 @@ class GraphicalFlowDensity(
         if module.network is None:
             train_flow(module, data, trainer)
         else:
-            train_network(module, data, trainer, self._table, self._has_graph)
+            drawn = train_network(module, data, trainer, self._table, self._has_graph)
+            self._study_rows(module.network, data, drawn)
+
+    def _study_rows(self, flow: NodewiseFlow, data: Data, drawn: Data) -> None:
+        """Keep what queries need to know of the rows, given them before and after imputation."""
+        scored = data.observed & data.natural
+        self._uncertainty = fit_uncertainty(flow, drawn, scored) if self._has_graph else {}
 
 
 def _warn_of_exact_functions(flow: NodewiseFlow, labels: list) -> None:

@@ -13,9 +13,10 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from sklearn_grf.estimators._base import Chunk, Mixin, batches, draw_seed, to_numpy, weighted_mean
-from sklearn_grf.estimators._parameters import check_count, documented
+from sklearn_grf.estimators._base import Chunk, batches, draw_seed, to_numpy, weighted_mean
+from sklearn_grf.estimators._parameters import check_count, check_flag, documented
 from sklearn_grf.estimators._query import Query
+from sklearn_grf.estimators._support import SupportMixin
 from sklearn_grf.graph import check_determined
 from sklearn_grf.nn.inference import condition, draw_by_rejection
 from sklearn_grf.nn.nodes import Axis
@@ -29,7 +30,7 @@ _N_PARTICLES = 4096
 _N_MOVES = (9, 60)
 
 
-class GenerativeMixin(Mixin):
+class GenerativeMixin(SupportMixin):
     """The methods of an estimator that models the table itself."""
 
     @documented
@@ -81,7 +82,13 @@ class GenerativeMixin(Mixin):
 
     @documented
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, *, evidence: Any = None, do: Any = None
+        self,
+        n_samples: int = 1,
+        random_state: Any = None,
+        *,
+        evidence: Any = None,
+        do: Any = None,
+        extrapolate: bool = False,
     ) -> Any:
         """Draw rows, on request given evidence or under an intervention.
 
@@ -93,6 +100,7 @@ class GenerativeMixin(Mixin):
             The number of rows.
         $random_state
         $query
+        $extrapolate
 
         Returns
         -------
@@ -106,7 +114,9 @@ class GenerativeMixin(Mixin):
         """
         check_is_fitted(self)
         check_count("n_samples", n_samples)
-        numbers = self._draw_numbers(int(n_samples), draw_seed(random_state), evidence, do)
+        check_flag("extrapolate", extrapolate)
+        seed = draw_seed(random_state)
+        numbers = self._draw_numbers(int(n_samples), seed, evidence, do, extrapolate)
         return self._table.layout.write(numbers)
 
     def __sklearn_tags__(self) -> Tags:
@@ -178,7 +188,12 @@ class GenerativeMixin(Mixin):
     # Sampling
 
     def _draw_numbers(
-        self, n_rows: int, seed: int, evidence: Any = None, do: Any = None
+        self,
+        n_rows: int,
+        seed: int,
+        evidence: Any = None,
+        do: Any = None,
+        extrapolate: bool = False,
     ) -> NDArray:
         query = self._query(evidence, do, seed)
         draw, size = self._sampler(query, FreshNoise(seed, self._device()))
@@ -188,8 +203,10 @@ class GenerativeMixin(Mixin):
         numbers = np.empty(shape, np.float32 if is_single else np.float64, order="F")
         for rows in batches(n_rows, size):
             with torch.no_grad():
-                values = to_numpy(draw(rows.stop - rows.start))
-            query.decode(values, numbers[rows])
+                values = draw(rows.stop - rows.start)
+            query.decode(to_numpy(values), numbers[rows])
+            if query.do and not extrapolate and not rows.start:
+                self._check_draws(query.do, values, draw)
         return numbers
 
     def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:

@@ -144,6 +144,11 @@ sample_weight : array-like of shape (n_samples,), default=None
 random_state : int or RandomState, default=None
     Seeds the draws.
 """,
+    "extrapolate": """
+extrapolate : bool, default=False
+    Whether to answer an intervention that the training rows do not determine. By default that
+    raises a ValueError, which names the node and the share of rows.
+""",
     "query": """
 evidence : dict or row, default=None
     Values that nodes are seen to have. They inform all other nodes, causes as well as effects.

@@ -10,6 +10,7 @@ from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.fitting._posterior import PosteriorProblem, fit_posterior, train_posterior
 from sklearn_grf.fitting._prediction import link_features, nodes_to_train
 from sklearn_grf.fitting._stream import Stream
+from sklearn_grf.fitting._uncertainty import fit_uncertainty
 
 __all__ = [
     "PosteriorProblem",
@@ -21,6 +22,7 @@ __all__ = [
     "fit_flow",
     "fit_network",
     "fit_posterior",
+    "fit_uncertainty",
     "formulas_along",
     "link_features",
     "nodes_to_train",

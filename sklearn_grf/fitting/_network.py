@@ -37,8 +37,8 @@ def fit_network(
     asserted: bool = False,
     terms: bool = True,
     nodes: Sequence[int] | None = None,
-) -> None:
-    """Fit every node's model, in place.
+) -> Data:
+    """Fit every node's model, in place, and return the rows with their missing values drawn.
 
     Parameters
     ----------
@@ -67,17 +67,19 @@ def fit_network(
         match_moments(
             flow, range(flow.structure.n_nodes), data, scored, offset, table, asserted, trainer.seed
         )
+    return data
 
 
 def train_network(
     module: NetworkDensity, data: Data, trainer: Trainer, table: Table, asserted: bool
-) -> None:
-    """Train a fitted network further. A node stays as it was unless held-out rows gain."""
+) -> Data:
+    """Train a network further, as `fit_network` does. A node changes only if held-out rows gain."""
     flow, scored = module.flow, _scored(module.flow.structure, data)
     data = draw_missing(flow, data, trainer.seed)
     offset = term_offsets(flow, data)
     changed = _train(module, data, scored, offset, trainer).nonzero()[:, 0].tolist()
     match_moments(flow, changed, data, scored, offset, table, asserted, trainer.seed)
+    return data
 
 
 def _scored(structure: Structure, data: Data) -> NDArray:

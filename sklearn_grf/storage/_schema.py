@@ -9,6 +9,7 @@ from sklearn_grf import estimators
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import densities, flows, funnel, latent, nodes
 from sklearn_grf.nn.ensemble import Ensemble
+from sklearn_grf.nn.uncertainty import Process, Uncertainty
 from sklearn_grf.nn.warp import Warp
 from sklearn_grf.table import Formula, Layout, Number, Squeeze, Table, Ties
 
@@ -46,6 +47,12 @@ RECORDS: dict[str, tuple[type, str]] = {
     "warp": (Warp, "lower upper start stop centre scale"),
     "squeeze": (Squeeze, "knots images sentinels"),
     "formula record": (Formula, "child inputs coefficients exponents"),
+    "process": (Process, "directions centres whitening"),
+    "uncertainty": (
+        Uncertainty,
+        "sources indicators centre scale limits slopes slope_errors process amplitude root usual "
+        "spread",
+    ),
 }
 
 _TRAINED = {
@@ -60,6 +67,7 @@ _TRAINED = {
     "n_rows": "_n_rows_seen",
     "design": "_design",
     "history": "history_",
+    "uncertainty": "_uncertainty",
 }
 _HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}
 _PREDICTOR = {

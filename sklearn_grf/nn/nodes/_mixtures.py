@@ -105,6 +105,10 @@ class Mixture(Conditional):
         mass = (side * self._tail_mass(residual, side)).diff(dim=0) - side.diff(dim=0) / 2
         return mass.clamp(min=0)
 
+    def std(self) -> Tensor:
+        """Return the position's standard deviation, but for the heavy tail's part."""
+        return self.gaussian_variance().sqrt() / self._precision
+
     def gaussian_variance(self) -> Tensor:
         """Return the residual's variance, but for the heavy tail's part."""
         variances = (self.shift - self._mean_residual[:, None]).square() + self._precisions**-2
