@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import networkx as nx
+import numpy as np
 
 from sklearn_grf.estimators._base import GraphicalEstimator
 from sklearn_grf.estimators._conditional import ConditionalMixin
@@ -18,7 +19,7 @@ from sklearn_grf.fitting import (
 from sklearn_grf.graph import Structure, bind
 from sklearn_grf.nn.densities import NetworkDensity
 from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.table import Data, Layout, Table
+from sklearn_grf.table import Data, Layout, Table, independent_rows
 from sklearn_grf.training import Trainer
 
 
@@ -52,6 +53,18 @@ class TargetNetwork(ConditionalMixin, GraphicalEstimator):
     def _read(self, layout: Layout, X: Any, y: Any, rows: dict[str, Any]) -> Data:
         categories = [None if j == self.target else own for j, own in enumerate(layout.categories)]
         return super()._read(replace(layout, categories=categories), X, y, rows)
+
+    def _canonical(self, data: Data, layout: Layout) -> Data:
+        """Keep the groups that the table shows only if the target is constant within them.
+
+        Otherwise new rows are taken to come from the same subjects, as is usual in prediction.
+        """
+        rows = super()._canonical(data, layout)
+        if data.group.max() < 0 and rows.is_grouped:
+            n_independent = len(independent_rows(rows.values[:, self.target], rows.group))
+            if n_independent == len(rows):
+                return replace(rows, group=np.arange(len(rows)))
+        return rows
 
     def _describe(self, layout: Layout, data: Data) -> Table:
         formulas = formulas_along(layout, data, self.column_types, self.dag_)

@@ -25,6 +25,11 @@ _SCREENED_LEVELS, _N_FOLDS = 4, 4
 _MAX_LOSS = 15.0
 
 
+def has_many_features(family: Family) -> bool:
+    """Return whether a node has more features than its start and its small network can follow."""
+    return bool((family.sources < family.flow.structure.n_inputs).sum() > FEW_FEATURES)
+
+
 def lacks_fit(family: Family, residual: Tensor) -> bool:
     """Return whether residuals of shape (n, n_rows) show an interaction or a bend."""
     tests = (product_scores, bend_scores)

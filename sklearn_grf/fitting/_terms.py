@@ -70,6 +70,7 @@ def fit_terms(
     epochs = trainer.settings.max_epochs
     effort = 1.0 if epochs is None else min(1.0, epochs / _ENSEMBLE_EPOCHS)
     found: dict[int, list[Term]] = {}
+    is_alone = scored.any(axis=0).sum() == 1
     offsets, codes = {}, cache(partial(_quantile_codes, data.values[:START_ROWS]))
 
     def families(nodes: Any) -> Iterator[Family]:
@@ -93,7 +94,8 @@ def fit_terms(
                 found[node] = [counts]
             elif not is_exact[node]:
                 pairs, lacks_fit = _screen(family)
-                if lacks_fit and effort:
+                # A screen only saves time, which a node that is fitted alone can spare.
+                if effort and (lacks_fit or (is_alone and members.has_many_features(family))):
                     waiting[node] = pairs
                 elif not family.n_levels:
                     add_numeric(family, pairs, None)
@@ -152,7 +154,7 @@ def match_classes(family: Family, logits: Tensor) -> None:
 def _screen(family: Family) -> tuple[Tensor, bool]:
     """Return the pairs of features that interact, and whether more than that is amiss."""
     pairs = torch.zeros(0, 2, dtype=torch.long)
-    if (family.sources < family.flow.structure.n_inputs).sum() <= members.FEW_FEATURES:
+    if not members.has_many_features(family):
         return pairs, False
     if family.n_levels:
         return pairs, members.lacks_fit(family, members.class_residuals(family))
