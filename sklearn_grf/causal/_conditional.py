@@ -33,9 +33,7 @@ class Conditional:
     def refit(self, rows: Rows) -> "Conditional":
         """Fit the same terms to other rows."""
         pairs = zip(self.parts, _targets(rows, self.column), strict=True)
-        return replace(
-            self, parts=tuple(part.generous().refit(rows, target) for part, target in pairs)
-        )
+        return replace(self, parts=tuple(part.refit(rows, target) for part, target in pairs))
 
     def predict(self, values: NDArray, group: NDArray | None = None) -> NDArray:
         """Return each category's probability, or a number's mean in one column."""

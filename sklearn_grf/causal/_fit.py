@@ -1,6 +1,7 @@
 """Fit an analysis, and refuse where the rows cannot answer."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -134,6 +135,12 @@ def _check_size(layout: Layout, rows: Rows, roles: Roles, contrasts: tuple) -> N
             f"group(s) with a known {outcome!r}, and a standard error needs {MIN_ARM}. Add rows, "
             "or leave a rare category out with contrast=."
         )
+    for arm, j in product(arms, roles.inputs):
+        if np.isnan(rows.values[rows.values[:, TREATMENT] == arm, j]).all():
+            raise ValueError(
+                f"{layout.labels[j]!r} is missing in every row of one arm of {treatment!r}, so the "
+                "arms cannot be matched on it. Measure it in both, or drop it to make it hidden."
+            )
     n_known = np.count_nonzero(~np.isnan(rows.values[:, OUTCOME]))
     n_coefficients = 1 + sum(max(rows.n_levels[j] - 1, 1) for j in roles.inputs)
     if n_known < _ROWS_PER_COEFFICIENT * n_coefficients:

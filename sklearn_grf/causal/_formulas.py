@@ -19,6 +19,7 @@ from sklearn_grf.causal._instruments import UPTAKE
 from sklearn_grf.causal._overlap import membership, tilt
 from sklearn_grf.causal._regression import Regression, learn
 from sklearn_grf.causal._rows import OUTCOME, TREATMENT, Rows, with_value
+from sklearn_grf.causal._spare import with_spare_terms
 from sklearn_grf.causal._targeting import Balance, Dose, Targeted
 
 # For the front door at a fixed dose, the rows' own doses are taken in this many bins.
@@ -88,30 +89,41 @@ class Models:
     def learn(cls, rows: Rows, roles: Roles, seed: int) -> "Models":
         """Choose and fit the regressions on complete rows."""
         outcome, given = rows.values[:, OUTCOME], [TREATMENT, *roles.covariates]
-        propensity, found = Conditional.learn(rows, TREATMENT, roles.covariates, seed), {}
-        if roles.method != FRONT_DOOR:
-            found["response"] = learn(rows, outcome, given, roles.link, seed)
-        if roles.instruments:
-            found["uptake"] = learn(rows, rows.values[:, UPTAKE], given, "identity", seed)
-        if not roles.mediators:
-            return cls(propensity, found["response"], uptake=found.get("uptake"))
+        propensity = Conditional.learn(rows, TREATMENT, roles.covariates, seed)
 
-        mediated = learn(rows, outcome, [*given, *roles.mediators], roles.link, seed)
+        def regress(
+            target: NDArray, link: str, treatment: Conditional, more: tuple = ()
+        ) -> Regression:
+            model = learn(rows, target, [*given, *more], link, seed)
+            return with_spare_terms(model, treatment.parts, rows)
+
+        response = None if roles.method == FRONT_DOOR else regress(outcome, roles.link, propensity)
+        if response and roles.instruments:
+            return cls(
+                propensity, response, uptake=regress(rows.values[:, UPTAKE], "identity", propensity)
+            )
+        if response and not roles.mediators:
+            return cls(propensity, response)
+
+        posterior = Conditional.learn(rows, TREATMENT, [*roles.covariates, *roles.mediators], seed)
+        mediated = regress(outcome, roles.link, posterior, roles.mediators)
         expected = propensity.predict(rows.values, rows.group).T
         mix = enumerate(expected) if rows.n_levels[TREATMENT] else [(expected[0], 1.0)]
         typical = sum(
             share * mediated.predict(with_value(rows.values, TREATMENT, dose), rows.group)
             for dose, share in mix
         )
-        nested = learn(rows, np.asarray(typical), given, "identity", seed)
-        posterior = Conditional.learn(rows, TREATMENT, [*roles.covariates, *roles.mediators], seed)
-        return cls(propensity, found.get("response", nested), mediated, nested, posterior)
+        nested = regress(np.asarray(typical), "identity", propensity)
+        return cls(propensity, response or nested, mediated, nested, posterior)
 
     @property
     def is_shrunk(self) -> bool:
-        """Whether regularisation shapes how any effect varies."""
+        """Whether regularisation, or a few hinges of a dose, shape how any effect varies."""
         regressions = (self.response, self.mediated, self.nested, self.uptake)
-        return any(each.is_shrunk for each in regressions if each)
+        is_dose = not self.propensity.n_levels
+        return any(
+            each.is_shrunk or (is_dose and each.is_bent[TREATMENT]) for each in regressions if each
+        )
 
 
 class Formulas:

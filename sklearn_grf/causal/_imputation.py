@@ -15,11 +15,18 @@ from numpy.typing import NDArray
 from sklearn_grf.causal._conditional import Conditional
 from sklearn_grf.causal._glm import gram, solve
 from sklearn_grf.causal._rows import Rows
+from sklearn_grf.causal._spare import with_spare_terms
 
 # With half the information missing, this many leave the seed a sixth of the standard error.
 N_IMPUTATIONS = 20
-# The chain settles for this many sweeps, during which the terms are chosen anew at intervals.
-_BURN_IN, _RELEARN_EVERY = 12, 4
+# The chain runs for this many sweeps before the first draw is kept, and needs the second number to
+# settle under a new model.
+_BURN_IN, _SETTLE = 16, 4
+# Terms that are chosen on imputed values go on to confirm themselves. So if this share of the rows
+# is complete, they are chosen on those, and the chain starts from that fit.
+_ENOUGH_COMPLETE = 1 / 3
+# This share of a proposed residual is fresh noise, which lets it reach beyond those that were seen.
+_SMOOTHING = 0.3
 _N_PROPOSALS = 8
 # A proposal borrows from one of the rows whose predictions rank this near its own.
 _N_DONORS = 10
@@ -43,17 +50,14 @@ def impute(rows: Rows, roots: Sequence[int], chain: Sequence[int], link: str, se
         values[missing[:, j], j] = rng.choice(values[~missing[:, j], j], missing[:, j].sum())
     rows = replace(rows, values=values)
 
+    is_complete = ~missing.any(axis=1) & ~np.isnan(values[:, chain[-1]])
+    start = rows[is_complete] if is_complete.mean() >= _ENOUGH_COMPLETE else rows
     for sweep in range(_BURN_IN + N_IMPUTATIONS):
-        if sweep <= _BURN_IN and sweep % _RELEARN_EVERY == 0:
-            models = [
-                Conditional.learn(
-                    rows, j, order[: order.index(j)], None, link if j == chain[-1] else "identity"
-                )
-                for j in chain
-            ]
-        bootstrap = rng.exponential(size=rows.group.max() + 1)[rows.group]
-        weighted = replace(rows, weight=rows.weight * bootstrap)
-        models = [model.refit(weighted) for model in models]
+        if sweep == 0 or (start is rows and sweep < _BURN_IN and sweep % _SETTLE == 0):
+            models = _learn_chain(start, roots, chain, link)
+        bootstrap = rng.exponential(size=rows.group.max() + 1)
+        weighted = replace(rows, weight=rows.weight * bootstrap[rows.group])
+        models = [model.refit(start if sweep < _SETTLE else weighted) for model in models]
         proposals = _Proposals(weighted, order[:-1])
         for j in incomplete:
             given = [i for i in order[: max(order.index(j), len(roots))] if i != j]
@@ -68,6 +72,18 @@ def impute(rows: Rows, roots: Sequence[int], chain: Sequence[int], link: str, se
         if sweep >= _BURN_IN:
             draws.append(values[missing])
     return np.array(draws)
+
+
+def _learn_chain(
+    rows: Rows, roots: Sequence[int], chain: Sequence[int], link: str
+) -> list[Conditional]:
+    """Regress each column on all earlier ones. The outcome gets spare terms, as in the analysis."""
+    models = [
+        Conditional.learn(rows, j, [*roots, *chain[:i]], None) for i, j in enumerate(chain[:-1])
+    ]
+    outcome = Conditional.learn(rows, chain[-1], [*roots, *chain[:-1]], None, link)
+    generous = with_spare_terms(outcome.parts[0], models[0].parts, rows).generous()
+    return [*models, replace(outcome, parts=(generous,))]
 
 
 def missing_cells(rows: Rows, columns: Sequence[int]) -> NDArray:
@@ -111,4 +127,6 @@ class _Proposals:
         donor = order[(total.searchsorted(rng.uniform(low, high, shape)) - 1).clip(0, len(x) - 1)]
         if len(np.unique(x)) <= _FEW_VALUES:
             return x[donor]
-        return x[donor] - mean[donor] + mean[lacking]
+        residual = (x - mean)[donor]
+        noise = (x - mean).std() * rng.standard_t(3, shape) / 3**0.5
+        return mean[lacking] + (1 - _SMOOTHING**2) ** 0.5 * residual + _SMOOTHING * noise

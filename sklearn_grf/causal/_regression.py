@@ -24,7 +24,6 @@ from sklearn_grf.causal._terms import (
     bent_factors,
     plain_factors,
     plain_terms,
-    spare_terms,
 )
 
 # These bound the cost: the rows that terms are chosen on, the knots of one column, the hinges and
@@ -35,8 +34,6 @@ _SEARCH_ROWS, _MAX_KNOTS, _MAX_BENT, _MAX_MODIFIERS = 20_000, 15, 3000, 400
 _MANY_TERMS = 2
 # Networks read the columns in any term, and fill up to this many with the strongest others.
 _NETWORK_INPUTS = 24
-# Covariates may be constant within a group, so it counts as this many rows at most.
-_ROWS_PER_GROUP = 2
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,8 @@ class Regression:
     ----------
     terms : Terms
     link : {"identity", "logit", "log"}
+    strength : ndarray of shape (n_columns,)
+        Each column's chi-square in the linear model.
     kind, penalty, coef : ndarray
         One for each term, and a last one for the network.
     dispersion : float
@@ -54,12 +53,12 @@ class Regression:
         The covariates' part of the linear model, which the terms read as one more column.
     network : Network or None
     spare : Terms or None
-        Bends and products that no test called for. They would spoil a prediction, but guard an
-        effect against confounding by shapes too faint to detect.
+        Further terms for the last regression, from `with_spare_terms`.
     """
 
     terms: Terms
     link: str
+    strength: NDArray
     kind: NDArray
     penalty: NDArray = field(default_factory=lambda: np.empty(0))
     coef: NDArray = field(default_factory=lambda: np.empty(0))
@@ -72,6 +71,11 @@ class Regression:
     def is_added(self) -> NDArray:
         """Whether the search added each term."""
         return (self.kind[: len(self.terms)] == FREE) & ~self.terms.is_plain
+
+    @property
+    def is_bent(self) -> NDArray:
+        """Whether an added term reads each column."""
+        return np.isin(np.arange(len(self.strength)), self.terms.columns[self.is_added])
 
     @property
     def is_shrunk(self) -> bool:
@@ -121,7 +125,11 @@ def learn_linear(rows: Rows, target: NDArray, columns: Sequence[int], link: str)
     """Fit an intercept, the numeric columns, and an indicator of each category."""
     terms = plain_terms(rows.values, {j: rows.n_levels[j] > 0 for j in columns})
     kind = np.append(FREE, np.where(terms.factors.column == TREATMENT, FREE, COVARIATE))
-    return _fitted(Regression(terms, link, kind), rows, target)[0]
+    model, fit = _fitted(Regression(terms, link, np.empty(0), kind), rows, target)
+    squares = fit.coef**2 / fit.inverse.diagonal() / (fit.dispersion or 1) + np.finfo(float).tiny
+    return replace(
+        model, strength=np.bincount(terms.factors.column, squares[1:], len(rows.n_levels))
+    )
 
 
 def learn(
@@ -136,18 +144,14 @@ def learn(
     if fit.dispersion <= EXACT * target.var():
         return model
 
-    inputs, n_used = _rank_inputs(model, fit, len(rows.n_levels))
+    inputs, n_used = _rank_inputs(model)
     if coded := coded_columns(rows, [j for j in numeric if j != TREATMENT], fit):
         levels = plain_terms(rows.values, dict.fromkeys(coded, True))[1:]
         kind = np.append(model.kind, np.full(len(levels), COVARIATE))
         model, fit = _fitted(replace(model, terms=model.terms + levels, kind=kind), rows, target)
-    if is_response := TREATMENT in columns:
-        size = 2 * min(target.sum(), (1 - target).sum()) if link == "logit" else len(rows)
-        size = min(size, _ROWS_PER_GROUP * len(np.unique(rows.group)))
-        model = replace(model, spare=spare_terms(inputs, n_used, rows.values, size))
     if seed is None or not len(inputs):
         return model
-    is_pieced = is_response and model.is_added.sum() > _MANY_TERMS
+    is_pieced = TREATMENT in columns and model.is_added.sum() > _MANY_TERMS
     if not (is_pieced or neighbours_agree(rows, inputs, fit)):
         return model
     network = Network.fit(inputs[: max(n_used, _NETWORK_INPUTS)], rows, target, link, seed)
@@ -189,13 +193,9 @@ def _fitted(model: Regression, rows: Rows, target: NDArray) -> tuple[Regression,
     return replace(model, coef=fit.coef, dispersion=fit.dispersion), fit
 
 
-def _rank_inputs(model: Regression, fit: GLM, n_columns: int) -> tuple[Factors, int]:
-    """Return the plain factors by importance, and how many of them some other term needs."""
-    terms = model.terms
-    own = np.flatnonzero(terms.is_plain)[1:]
-    own = own[terms.columns[own, 0] < n_columns]
-    column = terms.columns[own, 0]
-    is_used = np.isin(column, terms.columns[model.is_added])
-    is_used |= column == TREATMENT
-    order = np.lexsort([-(fit.coef**2 / fit.inverse.diagonal())[own], ~is_used])
-    return terms.factors[terms.products[own[order], 0]], int(is_used.sum())
+def _rank_inputs(model: Regression) -> tuple[Factors, int]:
+    """Return the plain factors by importance, and how many are the treatment's or in a bend."""
+    plain = model.terms[model.terms.is_plain].factors
+    plain = plain[plain.column < len(model.strength)]
+    is_needed = model.is_bent[plain.column] | (plain.column == TREATMENT)
+    return plain[np.lexsort([-model.strength[plain.column], ~is_needed])], int(is_needed.sum())

@@ -25,10 +25,10 @@ from sklearn_grf.causal._search import FAINT
 
 # A row of greater leverage has shown too little of its noise, so the model's own stands in.
 _MAX_LEVERAGE = 0.9
-# Spline knots span these quantiles of the dose.
-_OUTER_KNOT = 0.03
-# Their number grows as this power of the rows. The search has added any bend that is clear.
-_MIN_KNOTS, _KNOT_GROWTH = 4, 0.18
+# The penalty on spare terms. They are nearly collinear, which unsettles logits and logarithms.
+_GUARD_PENALTY = {"identity": 0.01, "logit": 1.0, "log": 1.0}
+# A spline has this many knots, or this power of the rows, and more where a bend was found.
+_MIN_KNOTS, _KNOT_GROWTH, _MORE_KNOTS = 4, 0.18, 3
 
 
 class Dose(NamedTuple):
@@ -66,10 +66,11 @@ class Balance:
     subgroups: NDArray
     is_flexible: bool
 
-    def __call__(self, treatment: NDArray) -> NDArray:
-        """Return the terms, with the treatment set."""
-        for_treatment = self._for_arms if self.rows.n_levels[TREATMENT] else self._for_dose
-        own = np.column_stack([np.ones(len(treatment)), *for_treatment(treatment)])
+    def __call__(self, treatment: NDArray, is_bent: bool) -> NDArray:
+        """Return the terms with the treatment set, for a response that is bent in it or not."""
+        is_dose = not self.rows.n_levels[TREATMENT]
+        terms = self._for_dose(treatment, is_bent) if is_dose else self._for_arms(treatment)
+        own = np.column_stack([np.ones(len(treatment)), *terms])
         return (own[:, :, None] * self.subgroups[:, None, :]).reshape(len(own), -1)
 
     def _for_arms(self, treatment: NDArray) -> list[NDArray]:
@@ -94,12 +95,12 @@ class Balance:
             own[:, beyond] = own[:, ~beyond].sum(axis=1, keepdims=True) / max((~beyond).sum(), 1)
         return weights
 
-    def _for_dose(self, dose: NDArray) -> list[NDArray]:
+    def _for_dose(self, dose: NDArray, is_bent: bool) -> list[NDArray]:
         expected = self.expected[:, 0]
         terms = [dose, expected]
         if self.is_flexible:
             n_knots = max(_MIN_KNOTS, round(len(dose) ** _KNOT_GROWTH))
-            terms += _bends(dose, self.rows.values[:, TREATMENT], n_knots)
+            terms += _bends(dose, self.rows.values[:, TREATMENT], n_knots + is_bent * _MORE_KNOTS)
             terms += [*_bends(expected, expected, n_knots - 1), dose * expected]
         return terms
 
@@ -114,7 +115,10 @@ class Targeted:
             [balance.bends, model.spare(values) if model.spare else values[:, :0]]
         )
         design, (target, self.weight) = self._design(Dose(0, True)), self.rows.known(target)
-        penalty = np.append(lifted(model.penalty, model.kind), np.ones(self._guards.shape[1]))
+        penalty = np.append(
+            lifted(model.penalty, model.kind),
+            np.full(self._guards.shape[1], _GUARD_PENALTY[model.link]),
+        )
         penalty = np.append(penalty, np.full(design.shape[1] - len(penalty), FAINT[model.link]))
         start = design[:, : len(model.coef)] @ model.coef
         self.fit = fit_glm(design, target, self.weight, model.link, penalty, start)
@@ -144,13 +148,16 @@ class Targeted:
             own = self.model.design(
                 with_value(self.rows.values, TREATMENT, treatment), self.rows.group
             )
-            self._designs[dose] = np.vstack([own.T, self._guards.T, self.balance(treatment).T]).T
+            self._designs[dose] = np.vstack(
+                [own.T, self._guards.T, self.balance(treatment, self.model.is_bent[TREATMENT]).T]
+            ).T
         return self._designs[dose]
 
 
 def _bends(x: NDArray, seen: NDArray, n_knots: int) -> list[NDArray]:
     """Return the nonlinear terms of a natural cubic spline with knots at quantiles of `seen`."""
-    levels = np.linspace(_OUTER_KNOT, 1 - _OUTER_KNOT, n_knots)
+    # Chebyshev's spacing puts knots in the tails, where a slope is hardest to follow.
+    levels = (1 - np.cos(np.pi * (np.arange(n_knots) + 0.5) / n_knots)) / 2
     knots, distinct = np.unique(np.quantile(seen, levels, method="nearest")), np.unique(seen)
     if len(knots) < n_knots:  # ties have used up some quantiles
         knots = np.unique(np.quantile(distinct, levels, method="nearest"))

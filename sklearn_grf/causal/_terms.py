@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_grf.causal._rows import TREATMENT
-
 #: The most factors in one term.
 MAX_DEGREE = 4
 #: Pads a term that has fewer.
@@ -17,10 +15,6 @@ NO_FACTOR = -1
 _TAIL_SHARE, _TAIL_ROWS = 0.02, 10
 # A hinge levels off this many spans of the knots beyond them, so that no outlier can own it.
 _REACH = 10
-# A spare term widens an interval as the loss of one row would. This many rows pay for one, where
-# the model is bent and where it is straight, up to a number that bounds the cost.
-_ROWS_PER_SPARE, _MAX_SPARE = {True: 14, False: 32}, 60
-_SPARE_KNOTS = (0.04, 0.15, 0.32, 0.5, 0.68, 0.85, 0.96)
 
 
 @dataclass(frozen=True)
@@ -163,23 +157,3 @@ def bent_factors(x: NDArray, column: int, n_knots: int, with_steps: bool) -> lis
         middle = distinct[rank : rank + 2].mean()
         records += [(column, middle, np.inf, 0, 0), (column, -np.inf, middle, 0, 0)]
     return records
-
-
-def spare_terms(inputs: Factors, n_bent: int, values: NDArray, n_rows: float) -> Terms:
-    """Return what the rows can afford of hinges, squares and products of numeric covariates.
-
-    The inputs are plain factors by importance, and the first `n_bent` get the hinges.
-    """
-    is_numeric = (inputs.scale > 0) & (inputs.column != TREATMENT)
-    inputs, n_bent = inputs[is_numeric][:_MAX_SPARE], is_numeric[:n_bent].sum()
-    hinges, squares = [], []
-    for i, x in enumerate(values[:, inputs.column].T):
-        knots = np.unique(np.quantile(x, _SPARE_KNOTS, method="lower"))
-        knots = knots[(x.min() < knots) & (knots < x.max())]
-        if i < n_bent:
-            hinges += [(inputs.column[i], knot, np.inf, knot, inputs.scale[i]) for knot in knots]
-        squares += [(i, i)] if len(knots) else []
-    products: list[tuple] = [(len(inputs) + i,) for i in range(len(hinges))]
-    products += [*squares, *((i, j) for j in range(len(inputs)) for i in range(j))]
-    limit = min(int(n_rows / _ROWS_PER_SPARE[bool(n_bent)]), _MAX_SPARE)
-    return Terms(inputs + Factors.of(hinges), as_products(products[:limit])).compact()

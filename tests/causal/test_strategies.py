@@ -130,7 +130,7 @@ def test_an_effect_that_hangs_on_an_undetermined_edge_is_refused():
         identify(dag, [], "t", "y", [])
 
 
-@pytest.mark.parametrize(("text", "nodes"), [("at ay tm my yd", "my"), ("ut uy tm my", "tmy")])
+@pytest.mark.parametrize(("text", "nodes"), [("at ay tm my yd", "my"), ("ut uy tm my", "utmy")])
 def test_setting_a_node_spoils_rows_only_where_a_regression_changes(text, nodes):
     assert spoiled_by_setting(graph(text), strategy(text), "t", "y") == set(nodes)
 
