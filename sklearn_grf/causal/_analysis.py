@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
+from sklearn_grf.causal._contrasts import Contrasts
 from sklearn_grf.causal._estimate import Result
 from sklearn_grf.causal._formulas import Formulas, Models, Roles
 from sklearn_grf.causal._imputation import missing_cells
@@ -77,8 +78,7 @@ class Analysis:
     sample : Sample
     roles : Roles
     models : Models
-    contrasts : tuple of pairs
-        The treatment's codes or numbers to move from and to. With none, the effect is a slope.
+    contrasts : Contrasts
     is_flexible : bool
         Whether the last regression lets the effect vary with the propensity.
     shift : ndarray of shape (n_contrasts,)
@@ -88,7 +88,7 @@ class Analysis:
     sample: Sample
     roles: Roles
     models: Models
-    contrasts: tuple[tuple[float, float], ...]
+    contrasts: Contrasts
     is_flexible: bool
     shift: NDArray
 
@@ -100,13 +100,18 @@ class Analysis:
         return sorted({int(dose.level) for move in self.moves for dose in move})
 
     @property
+    def predictors(self) -> list[int]:
+        """The columns that a row's effect depends on."""
+        return [*self.roles.covariates, *([] if self.contrasts.pairs else [TREATMENT])]
+
+    @property
     def moves(self) -> list[tuple[Dose, Dose]]:
         """The contrasts in the treatment's standardised column."""
         if self.roles.instruments and self.models.propensity.n_levels:
             return [(Dose(0), Dose(1))]
-        if self.roles.instruments or not self.contrasts:
+        if self.roles.instruments or not self.contrasts.pairs:
             return [(Dose(-_STEP, True), Dose(_STEP, True))]
-        return [(self._dose(start), self._dose(end)) for start, end in self.contrasts]
+        return [(self._dose(start), self._dose(end)) for start, end in self.contrasts.pairs]
 
     def formulas(self, subgroups: Subgroups | None = None) -> Iterator[Formulas]:
         """Yield the formulas on each completed table."""
@@ -174,11 +179,13 @@ class Analysis:
     @property
     def _unit(self) -> float:
         """What turns a difference of standardised means into the effect."""
-        scale = self.sample.scale[OUTCOME]
+        outcome, treatment = self.sample.scale[[OUTCOME, TREATMENT]]
+        start, end = (*self.contrasts.pairs, (0, 1))[0]
         if self.roles.instruments:
-            ((start, end),) = self.contrasts or ((0, 1),)
-            return scale / self.sample.scale[TREATMENT] * (end - start)
-        return scale if self.contrasts else scale / self.sample.scale[TREATMENT] / (2 * _STEP)
+            return outcome / treatment * (end - start)
+        if not self.contrasts.is_per_unit:
+            return outcome
+        return outcome / (end - start if self.contrasts.pairs else 2 * _STEP * treatment)
 
     def _effects(self, formulas: Formulas, start: Dose, end: Dose) -> dict[str, Result]:
         effects = formulas.effects(start, end)
@@ -191,7 +198,7 @@ class Analysis:
         }
 
     def _predict(self, values: NDArray) -> NDArray:
-        read = [*self.roles.covariates] if self.contrasts else [TREATMENT, *self.roles.covariates]
+        read = self.predictors
         effects, lacking = self._contrast(values), np.isnan(values[:, read]).any(axis=1)
         if lacking.any():
             donors, values = (

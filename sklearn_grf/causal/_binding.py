@@ -23,7 +23,7 @@ from sklearn_grf.table import Data, Layout
 
 # A node without a column is taken for a misspelling if this much of its name is a column's.
 _LOOKALIKE = 0.75
-_MAX_ARMS = 20
+_MAX_ARMS, _FEW_VALUES = 20, 5
 
 
 def bind_hidden(dag: Any, labels: list, latent: Iterable | None) -> nx.DiGraph:
@@ -124,10 +124,14 @@ def read_rows(
     labels = [treatment, outcome, *switches[1:], *strategy.covariates]
     labels += [label for label in strategy.modifiers if _is_readable(frame[label])]
     used = frame[data.weight > 0]
-    # A treatment, a mediator or an instrument with two values is a switch, whatever they are.
-    binary = [label for label in switches if used[label].nunique() == 2]
-    binary += [outcome] if used[outcome].dropna().isin([0, 1]).all() else []
-    layout = Layout.of(used[labels], labels, binary)
+    # A treatment or a mediator with two values is a switch, and a lone instrument with few values
+    # may order the treatment in any way.
+    counts = {label: len(np.unique(_comparable(used[label].dropna()))) for label in switches}
+    coded = [label for label in switches if counts[label] == 2]
+    if len(strategy.instruments) == 1 and counts[switches[-1]] <= _FEW_VALUES:
+        coded += strategy.instruments
+    coded += [outcome] if used[outcome].dropna().isin([0, 1]).all() else []
+    layout = Layout.of(used[labels], labels, coded)
     numbers = layout.read(used[labels]).astype(np.float64)
     _check_columns(layout, numbers, 1 + len(switches) + len(strategy.covariates))
 

@@ -1,5 +1,6 @@
 """Read the values of the treatment that a user names."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,32 @@ from sklearn_grf.causal._rows import TREATMENT
 from sklearn_grf.graph import list_names
 from sklearn_grf.table import Layout
 
+# No dose is interpolated across a gap of this share of the range.
+_WIDE_GAP = 0.2
+# A dose of which one value has this share of the rows has no derivative there to average. Its slope
+# is taken between that value and these quantiles of the others.
+_POINT_MASS, _SECANT = 0.2, (0.1, 0.9)
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """The treatment's codes or numbers to move from and to. With no pair, each row is nudged."""
+
+    pairs: tuple[tuple[float, float], ...]
+    is_per_unit: bool
+
+
+def is_seen(doses: NDArray, seen: NDArray) -> NDArray:
+    """Return whether each dose is one of those seen, or lies in a narrow gap between two."""
+    seen = np.unique(seen[~np.isnan(seen)])
+    above = seen.searchsorted(doses).clip(1, len(seen) - 1)
+    low, high, span = seen[above - 1], seen[above], np.ptp(seen)
+    is_exact = np.minimum(abs(doses - low), abs(doses - high)) <= 1e-9 * span
+    return is_exact | ((low < doses) & (doses < high) & (high - low <= _WIDE_GAP * span))
+
 
 def read_doses(layout: Layout, seen: NDArray, given: Any, where: str) -> NDArray:
-    """Return the codes of categories, or numbers within the range of those `seen`."""
+    """Return the codes of categories, or numbers near those `seen`."""
     name, categories = layout.labels[TREATMENT], layout.categories[TREATMENT]
     given = pd.Series(np.atleast_1d(np.asarray(given, dtype=object)).ravel(), dtype=object)
     if categories is not None:
@@ -21,9 +45,8 @@ def read_doses(layout: Layout, seen: NDArray, given: Any, where: str) -> NDArray
         is_valid = doses < len(categories)
     else:
         doses = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
-        low, high = np.nanmin(seen), np.nanmax(seen)
-        is_valid = np.abs(doses - doses.clip(low, high)) <= 1e-9 * (high - low)
-        expected = f"a number from {low:g} to {high:g}: the data say nothing beyond those"
+        is_valid, low, high = is_seen(doses, seen), np.nanmin(seen), np.nanmax(seen)
+        expected = f"near those that the data have, from {low:g} to {high:g}"
     if not is_valid.all() or not len(doses):
         named = given[~is_valid].tolist()[0] if len(doses) else []
         raise ValueError(f"{where} names {named!r}, but a value of {name!r} must be {expected}.")
@@ -32,8 +55,8 @@ def read_doses(layout: Layout, seen: NDArray, given: Any, where: str) -> NDArray
 
 def read_contrasts(
     layout: Layout, seen: NDArray, strategy: Strategy, contrast: Any, population: str
-) -> tuple[tuple[float, float], ...]:
-    """Return the pairs to compare: the given one, each category with the first, or none."""
+) -> Contrasts:
+    """Return what to compare: the given pair, each category with the first, or a slope."""
     name, n_arms = layout.labels[TREATMENT], len(layout.categories[TREATMENT] or ())
     pairs = tuple((0.0, float(arm)) for arm in range(1, n_arms))
     if contrast is not None:
@@ -64,4 +87,15 @@ def read_contrasts(
             f"{name!r} has {n_arms} categories, so say who the treated are, with "
             "contrast=(baseline, treated)."
         )
-    return pairs
+    if pairs or strategy.instruments:
+        return Contrasts(pairs, not pairs)
+    return Contrasts(_secant(seen[~np.isnan(seen)]), True)
+
+
+def _secant(seen: NDArray) -> tuple[tuple[float, float], ...]:
+    doses, counts = np.unique(seen, return_counts=True)
+    if counts.max() < _POINT_MASS * len(seen):
+        return ()
+    mode = doses[counts.argmax()]
+    ends = [mode, *np.quantile(seen[seen != mode], _SECANT, method="nearest")]
+    return ((float(min(ends)), float(max(ends))),)

@@ -6,6 +6,8 @@ from itertools import product
 import numpy as np
 
 from sklearn_grf.causal._analysis import Analysis, Effects, Sample
+from sklearn_grf.causal._contrasts import Contrasts
+from sklearn_grf.causal._estimate import Estimate
 from sklearn_grf.causal._formulas import Models, Roles
 from sklearn_grf.causal._identify import Strategy
 from sklearn_grf.causal._imputation import impute
@@ -33,7 +35,7 @@ def fit_analysis(
     layout: Layout,
     rows: Rows,
     strategy: Strategy,
-    contrasts: tuple[tuple[float, float], ...],
+    contrasts: Contrasts,
     population: str,
     seed: int,
 ) -> tuple[Analysis, Effects]:
@@ -42,9 +44,9 @@ def fit_analysis(
         tuple(map(layout.labels.index, nodes))
         for nodes in (strategy.covariates, strategy.mediators, strategy.instruments)
     )
-    treated = int(contrasts[0][1]) if contrasts and rows.n_levels[TREATMENT] else 0
+    treated = int(contrasts.pairs[0][1]) if rows.n_levels[TREATMENT] else 0
     roles = Roles(strategy.method, covariates, mediators, instruments, population, treated, "")
-    _check_size(layout, rows, roles, contrasts)
+    _check_size(layout, rows, roles, contrasts.pairs)
     roles = replace(roles, link=_choose_link(rows, roles))
     sample = _standardised(rows, roles, seed)
     first = next(sample.completed(roles))
@@ -97,8 +99,7 @@ def _standardised(rows: Rows, roles: Roles, seed: int) -> Sample:
 
 def _choose_fit(flexible: Analysis, everyone: Subgroups) -> tuple[Analysis, Effects]:
     """Keep the flexible fit, unless it costs precision and the plain one agrees with it."""
-    is_between_doses = not flexible.arms and not flexible.moves[0][0].is_shift
-    if flexible.models.is_shrunk or is_between_doses:
+    if flexible.models.is_shrunk:
         return flexible, flexible.effects(everyone)
     plain = replace(flexible, is_flexible=False)
     cost, shift = _compare(plain, flexible)
@@ -114,16 +115,19 @@ def _choose_fit(flexible: Analysis, everyone: Subgroups) -> tuple[Analysis, Effe
 
 def _compare(plain: Analysis, flexible: Analysis) -> tuple[float, float]:
     """Return the greatest ratio of standard errors, and the greatest of Hausman's statistics."""
-    first, second, cost, shift = next(plain.formulas()), next(flexible.formulas()), 1.0, 0.0
-    for move in plain.moves:
-        pairs = zip(first.effects(*move).values(), second.effects(*move).values(), strict=True)
-        for one, other in pairs:
-            narrow, wide, apart = (
-                np.linalg.norm(sum_by(first.rows.group, each.influence)) + _NEGLIGIBLE
-                for each in (one, other, other - one)
-            )
-            cost, shift = max(cost, wide / narrow), max(shift, abs((other - one).value[0]) / apart)
+    cost, shift, group = 1.0, 0.0, plain.sample.rows.group
+    for one, other in zip(_first_estimates(plain), _first_estimates(flexible), strict=True):
+        narrow, wide, apart = (
+            np.linalg.norm(sum_by(group, each.influence)) + _NEGLIGIBLE
+            for each in (one, other, other - one)
+        )
+        cost, shift = max(cost, wide / narrow), max(shift, abs((other - one).value[0]) / apart)
     return cost, shift
+
+
+def _first_estimates(analysis: Analysis) -> list[Estimate]:
+    formulas = next(analysis.formulas())
+    return [each for move in analysis.moves for each in formulas.effects(*move).values()]
 
 
 def _check_size(layout: Layout, rows: Rows, roles: Roles, contrasts: tuple) -> None:
@@ -141,13 +145,13 @@ def _check_size(layout: Layout, rows: Rows, roles: Roles, contrasts: tuple) -> N
                 f"{layout.labels[j]!r} is missing in every row of one arm of {treatment!r}, so the "
                 "arms cannot be matched on it. Measure it in both, or drop it to make it hidden."
             )
-    n_known = np.count_nonzero(~np.isnan(rows.values[:, OUTCOME]))
+    n_known = round(rows.weight @ ~np.isnan(rows.values[:, OUTCOME]))
     n_coefficients = 1 + sum(max(rows.n_levels[j] - 1, 1) for j in roles.inputs)
     if n_known < _ROWS_PER_COEFFICIENT * n_coefficients:
         raise ValueError(
             f"The effect on {outcome!r} needs {n_coefficients:,} coefficients, too many for "
-            f"{n_known:,} rows. Add rows, group rare categories, or replace covariates by a few "
-            "summaries of them."
+            f"{n_known:,} effective rows. Add rows, group rare categories, or replace covariates "
+            "by a few summaries of them."
         )
 
 

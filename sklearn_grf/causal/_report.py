@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from sklearn_grf.causal._analysis import Analysis, Effects
-from sklearn_grf.causal._contrasts import read_doses
+from sklearn_grf.causal._contrasts import is_seen, read_doses
 from sklearn_grf.causal._estimate import Result
 from sklearn_grf.causal._identify import INSTRUMENT, Strategy
 from sklearn_grf.causal._rows import OUTCOME, TREATMENT
@@ -49,10 +49,13 @@ class Report:
     @property
     def contrasts(self) -> list[str]:
         """The name of each contrast."""
-        pairs = (
-            self.layout.values(TREATMENT, np.array(p)).tolist() for p in self.analysis.contrasts
-        )
-        return [f"{_plain(end)} vs {_plain(start)}" for start, end in pairs] or ["per unit"]
+        contrasts, names = self.analysis.contrasts, []
+        for pair in contrasts.pairs:
+            start, end = map(_plain, self.layout.values(TREATMENT, np.array(pair)).tolist())
+            names.append(
+                f"per unit, {start:g} to {end:g}" if contrasts.is_per_unit else f"{end} vs {start}"
+            )
+        return names or ["per unit"]
 
     def summary(self, by: Sequence[int], level: float) -> pd.DataFrame:
         """Return a row for each subgroup, contrast and kind of effect."""
@@ -123,7 +126,7 @@ class Report:
             )
         if self.assumption:
             return np.tile(self.effects[0]["total"].value, (len(frame), 1))
-        needed = [*self.strategy.covariates, *labels[: not analysis.contrasts]]
+        needed = [labels[j] for j in analysis.predictors]
         if absent := [label for label in needed if label not in frame]:
             raise ValueError(
                 f"X has no column for {list_names(absent)}, on which the effect depends."
@@ -168,7 +171,8 @@ class Report:
         if arms or len(np.unique(seen)) <= _N_DOSES:
             return np.unique(arms or seen).astype(float)
         low, high = np.quantile(seen, _GRID_ENDS)
-        return np.linspace(low, high, _N_DOSES)
+        grid = np.linspace(low, high, _N_DOSES)
+        return grid[is_seen(grid, seen)]
 
     def _bins(self, j: int, bounds: NDArray) -> list:
         """Name the subgroups of a column by their value, or by the interval that they span."""

@@ -26,7 +26,7 @@ from sklearn_grf.causal._search import FAINT
 # A row of greater leverage has shown too little of its noise, so the model's own stands in.
 _MAX_LEVERAGE = 0.9
 # The penalty on spare terms. They are nearly collinear, which unsettles logits and logarithms.
-_GUARD_PENALTY = {"identity": 0.01, "logit": 1.0, "log": 1.0}
+_SPARE_PENALTY = {"identity": 0.01, "logit": 1.0, "log": 1.0}
 # A spline has this many knots, or this power of the rows, and more where a bend was found.
 _MIN_KNOTS, _KNOT_GROWTH, _MORE_KNOTS = 4, 0.18, 3
 
@@ -106,52 +106,51 @@ class Balance:
 
 
 class Targeted:
-    """A target's regression on a model's terms and on the terms of a balance."""
+    """A target's regression on a model's terms, a balance's terms, and spare terms."""
 
     def __init__(self, model: Regression, balance: Balance, target: NDArray):
         self.model, self.balance, self.rows = model, balance, balance.rows
-        values, self._designs = self.rows.values, dict[Dose, NDArray]()
-        self._guards = np.hstack(
-            [balance.bends, model.spare(values) if model.spare else values[:, :0]]
-        )
-        design, (target, self.weight) = self._design(Dose(0, True)), self.rows.known(target)
-        penalty = np.append(
-            lifted(model.penalty, model.kind),
-            np.full(self._guards.shape[1], _GUARD_PENALTY[model.link]),
-        )
-        penalty = np.append(penalty, np.full(design.shape[1] - len(penalty), FAINT[model.link]))
-        start = design[:, : len(model.coef)] @ model.coef
-        self.fit = fit_glm(design, target, self.weight, model.link, penalty, start)
+        self._recent: dict[Dose, NDArray] = {}
+        own, (target, self.weight) = self._terms(Dose(0, True)), self.rows.known(target)
+        spare = [model.spare(self.rows.values).T] if model.spare else []
+        self._design = np.vstack([own.T, balance.bends.T, *spare]).T
+        self._n_varying = own.shape[1]
+        penalty = np.full(self._design.shape[1], _SPARE_PENALTY[model.link])
+        penalty[: self._n_varying] = FAINT[model.link]
+        penalty[: len(model.coef)] = lifted(model.penalty, model.kind)
+        start = own[:, : len(model.coef)] @ model.coef
+        self.fit = fit_glm(self._design, target, self.weight, model.link, penalty, start)
         self.residual = target - self.fit.mean
-        self.score = _adjusted_scores(design, self.fit, self.rows.group)
+        self.score = _adjusted_scores(self._design, self.fit, self.rows.group)
 
     def predict(self, dose: Dose) -> NDArray:
         """Return each row's mean at a dose."""
-        return mean_of(self._design(dose) @ self.fit.coef, self.model.link)
+        varying, fixed = np.split(self.fit.coef, [self._n_varying])
+        predictor = self._terms(dose) @ varying + self._design[:, self._n_varying :] @ fixed
+        return mean_of(predictor, self.model.link)
 
     def total(self, dose: Dose, shares: NDArray) -> Estimate:
         """Return ``shares.T @ predict(dose)``, with the influence of the coefficients alone."""
         mean = self.predict(dose)
-        gradient = self._design(dose).T @ (shares * slope_at(mean, self.model.link)[:, None])
-        lever = self._design(Dose(0, True)) @ (self.fit.inverse @ gradient)
+        slopes = shares * slope_at(mean, self.model.link)[:, None]
+        parts = self._terms(dose), self._design[:, self._n_varying :]
+        lever = self._design @ (self.fit.inverse @ np.vstack([part.T @ slopes for part in parts]))
         return Estimate(mean @ shares, lever * self.score[:, None], lever * self.weight[:, None])
 
     def noise(self) -> NDArray:
         """Return the weighted norm of the residuals in each subgroup."""
         return np.sqrt((self.weight * self.residual**2) @ self.balance.subgroups)
 
-    def _design(self, dose: Dose) -> NDArray:
-        if dose not in self._designs:
-            for old in list(self._designs)[1:-1]:  # keep the rows' own, and a contrast's other end
-                del self._designs[old]
+    def _terms(self, dose: Dose) -> NDArray:
+        """Return the terms that may vary with the treatment. Those of the last dose are kept."""
+        if dose not in self._recent:
             treatment = dose.of(self.rows.values)
             own = self.model.design(
                 with_value(self.rows.values, TREATMENT, treatment), self.rows.group
             )
-            self._designs[dose] = np.vstack(
-                [own.T, self._guards.T, self.balance(treatment, self.model.is_bent[TREATMENT]).T]
-            ).T
-        return self._designs[dose]
+            balance = self.balance(treatment, self.model.is_bent[TREATMENT])
+            self._recent = {dose: np.vstack([own.T, balance.T]).T}
+        return self._recent[dose]
 
 
 def _bends(x: NDArray, seen: NDArray, n_knots: int) -> list[NDArray]:
@@ -173,8 +172,9 @@ def _adjusted_scores(design: NDArray, fit: GLM, group: NDArray) -> NDArray:
     """
     root = np.sqrt(fit.curvature)
     values, vectors = np.linalg.eigh(fit.inverse)
-    basis = (design @ (vectors * np.sqrt(values.clip(0)))) * root[:, None]
-    residual, leverage = fit.score / np.where(root > 0, root, 1), (basis**2).sum(axis=1)
+    basis = design @ (vectors * np.sqrt(values.clip(0)))
+    basis *= root[:, None]
+    residual, leverage = fit.score / np.where(root > 0, root, 1), np.vecdot(basis, basis)
     adjusted = residual / np.sqrt(1 - leverage.clip(max=_MAX_LEVERAGE))
     order, size = np.argsort(group, kind="stable"), np.bincount(group)[group]
     for n_members in np.unique(size[size > 1]):

@@ -40,7 +40,8 @@ class CausalEffect(BaseEstimator):
         the later is counted.
     contrast : pair, default=None
         The treatment's values ``(baseline, treated)``. None compares each category with the first,
-        and for a dose gives the average change per unit, at the doses that the rows have.
+        and for a dose gives the change per unit: the average slope at the rows' own doses, or, if a
+        fifth of the rows share one dose, the slope from a low dose to a high one.
     population : {"all", "treated", "overlap"}, default="all"
         Whom to average over. "overlap" weights each row by how easily it could be in any arm.
     mediators : list, default=None
@@ -121,6 +122,8 @@ class CausalEffect(BaseEstimator):
         if y is not None and isinstance(self.outcome, str) and self.outcome not in labels:
             frame = frame.assign(**{self.outcome: y.array if isinstance(y, pd.Series) else y})
             labels = [*labels, self.outcome]
+        if len(labels) < 2:
+            raise ValueError("X has 1 feature(s), but an effect needs a treatment and an outcome.")
         treatment = find_label(self.treatment, labels, "treatment", "column")
         outcome = find_label(self.outcome, labels, "outcome", "column")
         if treatment == outcome:
@@ -216,7 +219,7 @@ class CausalEffect(BaseEstimator):
         Parameters
         ----------
         doses : array-like, default=None
-            Values of the treatment, within the range of the data. None is every category, or a
+            Values of the treatment, near those that the data have. None is every category, or a
             grid over the central 90% of the doses.
         level : float, default=0.95
             Of the intervals, each of which holds for its own dose.

@@ -12,8 +12,9 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sklearn_grf import CausalEffect
+from sklearn_grf import CausalEffect, DAGSearch
 
 DAG = {"t": ["w"], "y": ["t", "w", "sex"]}
 TRIAL = [("t", "y")]
@@ -176,8 +177,18 @@ def test_a_dose_has_a_slope_a_contrast_and_a_curve():
     assert_near(effect, 1, 0.03)
     assert_near(effect.curve([7, 10, 13]), [2.45, 5, 8.45], 0.15)
     assert_near(fit(X, contrast=(8, 10)), 1.8, 0.15)
-    with pytest.raises(ValueError, match="the data say nothing beyond"):
+    with pytest.raises(ValueError, match="near those that the data have"):
         effect.curve([100])
+
+
+def test_a_few_doses_give_a_secant_and_nothing_between_them():
+    X, rng = study()
+    X["t"] = rng.choice([0, 10, 100], len(X))
+    effect = fit(X.assign(y=X.t.map({0: 0, 10: 2, 100: 3}) + X.w + rng.normal(size=len(X))))
+    assert_near(effect.summary().loc[["per unit, 0 to 100"]], 0.03, 0.001)
+    assert_near(effect.curve(), [0, 2, 3], 0.06)
+    with pytest.raises(ValueError, match="near those that the data have"):
+        effect.curve([50])
 
 
 def test_the_front_door_is_its_formula():
@@ -358,6 +369,18 @@ def test_a_refused_fit_says_why_and_keeps_the_earlier_one(effect, options, colum
     with pytest.raises(ValueError, match=message):
         other.fit(study()[0].assign(**columns))
     assert other.summary().equals(effect.summary())
+
+
+@parametrize_with_checks([CausalEffect([(0, 1)], 0, 1)])
+@pytest.mark.filterwarnings("ignore")
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_search_may_stand_for_the_graph(effect):
+    X, _ = study()
+    learnt = fit(X, DAGSearch(tiers=[["w", "sex"], ["t"], ["y"]]))
+    assert learnt.estimate_ == pytest.approx(effect.estimate_)
 
 
 def test_bad_questions(effect):
