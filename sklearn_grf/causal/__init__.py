@@ -1,4 +1,13 @@
-"""Causal effects: what a graph identifies, and estimates with their standard errors."""
+"""Causal effects: what a graph identifies, and estimates with their standard errors.
+
+A fit passes through these modules:
+
+1. `_binding` and `_identify` match the graph with the table, and choose what to adjust for.
+2. `_sample` standardises the rows, and `_imputation` completes them.
+3. `_regression` learns the treatment's and the outcome's mean, with `_search` and `_network`.
+4. `_targeting` refits the outcome for the effect, and `_formulas` turns that into estimates.
+5. `_estimate` gives their intervals, `_fit` makes the checks, and `_report` the frames.
+"""
 
 from sklearn_grf.causal._binding import as_list, bind_hidden, choose_strategy, read_rows
 from sklearn_grf.causal._contrasts import read_contrasts, read_doses

@@ -10,8 +10,6 @@ from sklearn.metrics.pairwise import nan_euclidean_distances
 from sklearn_grf.causal._contrasts import Contrasts
 from sklearn_grf.causal._estimate import Result
 from sklearn_grf.causal._formulas import Formulas, Models, Roles
-from sklearn_grf.causal._imputation import missing_cells
-from sklearn_grf.causal._instruments import instrumented
 from sklearn_grf.causal._overlap import (
     FEW_UNSUPPORTED,
     MAX_UNSUPPORTED,
@@ -20,6 +18,7 @@ from sklearn_grf.causal._overlap import (
     unsupported,
 )
 from sklearn_grf.causal._rows import OUTCOME, TREATMENT, Rows, with_value
+from sklearn_grf.causal._sample import Sample
 from sklearn_grf.causal._subgroups import Subgroups
 from sklearn_grf.causal._targeting import Dose
 
@@ -31,42 +30,6 @@ _STEP = 0.05
 # A new row's missing values are borrowed from its nearest neighbours among some training rows.
 _N_NEIGHBOURS, _N_DONORS = 16, 2000
 _CHUNK_ROWS = 10_000
-# The significant digits that survive standardising.
-_DIGITS = 13
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Standardised rows, with draws for their missing values.
-
-    Parameters
-    ----------
-    rows : Rows
-    centre, scale : ndarray of shape (n_columns,)
-    imputed : ndarray of shape (n_imputations, n_missing)
-    """
-
-    rows: Rows
-    centre: NDArray
-    scale: NDArray
-    imputed: NDArray
-
-    def numbers(self, j: int, values: NDArray) -> NDArray:
-        """Return values of a column in the user's units, without the error of rounding."""
-        digits = _DIGITS - int(np.log10(abs(self.centre[j]) + self.scale[j]))
-        return np.round(self.centre[j] + self.scale[j] * values, digits) + 0.0
-
-    def completed(self, roles: Roles) -> Iterator[Rows]:
-        """Yield the rows under each imputation, with any instrument in the treatment's place."""
-        missing = missing_cells(self.rows, roles.inputs)
-        for draws in self.imputed:
-            rows = replace(self.rows, values=self.rows.values.copy(order="F"))
-            rows.values[missing] = draws
-            yield (
-                instrumented(rows, roles.instruments, roles.covariates)
-                if roles.instruments
-                else rows
-            )
 
 
 @dataclass(frozen=True)
@@ -113,6 +76,10 @@ class Analysis:
             return [(Dose(-_STEP, True), Dose(_STEP, True))]
         return [(self._dose(start), self._dose(end)) for start, end in self.contrasts.pairs]
 
+    def first_rows(self) -> Rows:
+        """Return the rows under the first imputation, on which the models were chosen."""
+        return next(self.sample.completed(self.roles))
+
     def formulas(self, subgroups: Subgroups | None = None) -> Iterator[Formulas]:
         """Yield the formulas on each completed table."""
         for rows in self.sample.completed(self.roles):
@@ -123,11 +90,9 @@ class Analysis:
         """Return the effects in each subgroup, pooled over the imputations."""
         draws = [[self._effects(f, *move) for move in self.moves] for f in self.formulas(subgroups)]
         doubt, effects = self.doubt(subgroups), []
-        for own in zip(*draws, strict=True):
-            pooled = {name: Result.pooled([draw[name] for draw in own]) for name in own[0]}
-            effects.append(
-                {name: each.widened(doubt * each.value) for name, each in pooled.items()}
-            )
+        for results in zip(*draws, strict=True):
+            pooled = {name: Result.pooled([each[name] for each in results]) for name in results[0]}
+            effects.append({name: own.widened(doubt * own.value) for name, own in pooled.items()})
         return effects
 
     def doubt(self, subgroups: Subgroups) -> NDArray:
@@ -140,7 +105,7 @@ class Analysis:
 
     def support(self, subgroups: Subgroups) -> tuple[NDArray, NDArray, NDArray]:
         """Return each subgroup's rows, its share beyond an arm, and whether it can be answered."""
-        rows = next(self.sample.completed(self.roles))
+        rows = self.first_rows()
         members, weight = subgroups(rows.values), rows.weight
         propensity = self.models.propensity.predict(rows.values, rows.group)
         weight = weight * self.roles.membership(propensity, rows)
@@ -166,10 +131,9 @@ class Analysis:
 
     def matched(self, effects: Effects) -> "Analysis":
         """Shift the predictions, so that over the population their mean is the estimate."""
-        rows = next(self.sample.completed(self.roles))
-        members = self.roles.membership(
-            self.models.propensity.predict(rows.values, rows.group), rows
-        )
+        rows = self.first_rows()
+        propensity = self.models.propensity.predict(rows.values, rows.group)
+        members = self.roles.membership(propensity, rows)
         mean = np.average(self._contrast(rows.values), 0, rows.weight * members) * self._unit
         return replace(self, shift=np.array([each["total"].value[0] for each in effects]) - mean)
 
@@ -189,11 +153,9 @@ class Analysis:
 
     def _effects(self, formulas: Formulas, start: Dose, end: Dose) -> dict[str, Result]:
         effects = formulas.effects(start, end)
-        divisor = effects.pop("uptake", None)
+        divisor, units = effects.pop("uptake", None), {"log ratio": 1.0}
         return {
-            name: formulas.result(name, each, divisor).in_units(
-                1 if name == "log ratio" else self._unit
-            )
+            name: formulas.result(name, each, divisor).in_units(units.get(name, self._unit))
             for name, each in effects.items()
         }
 
@@ -201,10 +163,7 @@ class Analysis:
         read = self.predictors
         effects, lacking = self._contrast(values), np.isnan(values[:, read]).any(axis=1)
         if lacking.any():
-            donors, values = (
-                next(self.sample.completed(self.roles)).values[:_N_DONORS],
-                values[lacking],
-            )
+            donors, values = self.first_rows().values[:_N_DONORS], values[lacking]
             distances = np.nan_to_num(nan_euclidean_distances(values[:, read], donors[:, read]))
             nearest = distances.argsort(axis=1, kind="stable")[:, :_N_NEIGHBOURS].T
             filled = (np.where(np.isnan(values), donors[each], values) for each in nearest)

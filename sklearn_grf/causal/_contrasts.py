@@ -77,10 +77,13 @@ def read_contrasts(
             "An instrument identifies the effect of a switch or a dose on those whom it moves. "
             + (f"Reduce {name!r} to two categories." if n_arms > 2 else "Leave out population=.")
         )
-    if population != "all" and not n_arms and not strategy.instruments:
+    # An instrument takes the treatment's place, so it is the one whose arms may overlap.
+    exposure, *others = strategy.instruments or (name,)
+    n_values = len(layout.categories[layout.labels.index(exposure)] or ())
+    if population != "all" and (not n_values or others or (strategy.instruments and n_values > 2)):
         raise ValueError(
-            f'{name!r} is a dose, which has no arms, so population must be "all". If its values '
-            "are categories, give it the dtype 'category'."
+            f'population must be "all", since {exposure!r} is a dose here, and has no arms. To '
+            "compare none with some, make it a column of True and False."
         )
     if population == "treated" and len(pairs) > 1:
         raise ValueError(

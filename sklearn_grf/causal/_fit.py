@@ -5,16 +5,16 @@ from itertools import product
 
 import numpy as np
 
-from sklearn_grf.causal._analysis import Analysis, Effects, Sample
+from sklearn_grf.causal._analysis import Analysis, Effects
 from sklearn_grf.causal._contrasts import Contrasts
 from sklearn_grf.causal._estimate import Estimate
 from sklearn_grf.causal._formulas import Models, Roles
 from sklearn_grf.causal._identify import Strategy
-from sklearn_grf.causal._imputation import impute
 from sklearn_grf.causal._instruments import MIN_STRENGTH
 from sklearn_grf.causal._overlap import MAX_UNSUPPORTED, MIN_ARM, is_determined, smallest_arm
 from sklearn_grf.causal._regression import learn_linear
 from sklearn_grf.causal._rows import OUTCOME, TREATMENT, Rows, sum_by
+from sklearn_grf.causal._sample import Sample
 from sklearn_grf.causal._subgroups import Subgroups
 from sklearn_grf.graph import list_names
 from sklearn_grf.table import Layout
@@ -48,7 +48,7 @@ def fit_analysis(
     roles = Roles(strategy.method, covariates, mediators, instruments, population, treated, "")
     _check_size(layout, rows, roles, contrasts.pairs)
     roles = replace(roles, link=_choose_link(rows, roles))
-    sample = _standardised(rows, roles, seed)
+    sample = Sample.of(rows, roles, seed)
     first = next(sample.completed(roles))
     analysis = Analysis(
         sample, roles, Models.learn(first, roles, seed), contrasts, True, np.zeros(1)
@@ -81,20 +81,6 @@ def _choose_link(rows: Rows, roles: Roles) -> str:
         if errors["log"] < errors["identity"] * (1 - _LOG_MARGIN / len(outcome))
         else "identity"
     )
-
-
-def _standardised(rows: Rows, roles: Roles, seed: int) -> Sample:
-    """Centre and scale the numbers that the models read, and impute them."""
-    centre, scale = np.zeros(len(rows.n_levels)), np.ones(len(rows.n_levels))
-    for j in (OUTCOME, *roles.inputs):
-        if not rows.n_levels[j]:
-            seen = rows.values[~np.isnan(rows.values[:, j]), j]
-            centre[j], scale[j] = np.quantile(seen, 0.5, method="lower"), seen.std() or 1
-    if roles.link == "log":
-        centre[OUTCOME], scale[OUTCOME] = 0, np.nanmean(rows.values[:, OUTCOME])
-    rows = replace(rows, values=(rows.values - centre) / scale)
-    roots, chain = [*roles.covariates, *roles.instruments], [TREATMENT, *roles.mediators, OUTCOME]
-    return Sample(rows, centre, scale, impute(rows, roots, chain, roles.link, seed))
 
 
 def _choose_fit(flexible: Analysis, everyone: Subgroups) -> tuple[Analysis, Effects]:

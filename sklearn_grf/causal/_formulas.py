@@ -99,9 +99,8 @@ class Models:
 
         response = None if roles.method == FRONT_DOOR else regress(outcome, roles.link, propensity)
         if response and roles.instruments:
-            return cls(
-                propensity, response, uptake=regress(rows.values[:, UPTAKE], "identity", propensity)
-            )
+            uptake = regress(rows.values[:, UPTAKE], "identity", propensity)
+            return cls(propensity, response, uptake=uptake)
         if response and not roles.mediators:
             return cls(propensity, response)
 
@@ -133,15 +132,13 @@ class Formulas:
         self, rows: Rows, roles: Roles, models: Models, subgroups: NDArray, is_flexible: bool
     ):
         self.rows, self.roles, self.models = rows, roles, models
-        self.expected = expected = models.propensity.predict(rows.values, rows.group)
+        expected = models.propensity.predict(rows.values, rows.group)
         outcome, members = rows.values[:, OUTCOME], roles.membership(expected, rows)
         shares = (rows.weight * members)[:, None] * subgroups
         self.shares = shares / np.maximum(shares.sum(axis=0), np.finfo(float).tiny)
-        density = tilt(roles.population, expected, roles.treated)[:, None]
+        tilts = tilt(roles.population, expected, roles.treated)[:, None]
         bends = models.propensity.bends(rows.values)
-        self.balance = Balance(
-            rows, expected, bends, density / density.mean(), subgroups, is_flexible
-        )
+        self.balance = Balance(rows, expected, bends, tilts, subgroups, is_flexible)
 
         self.stages: dict[str, Targeted] = {}
         if roles.method != FRONT_DOOR:
@@ -151,13 +148,10 @@ class Formulas:
             self.stages["uptake"] = Targeted(models.uptake, self.balance, uptake)
         if models.mediated and models.posterior:
             posterior = models.posterior.predict(rows.values, rows.group)
-            tilts = (
-                self.balance.tilts * posterior / expected if rows.n_levels[TREATMENT] else density
-            )
+            if rows.n_levels[TREATMENT]:  # by Bayes' rule, the mediators' density under each arm
+                tilts = tilts * posterior / expected
             bends = np.hstack([bends, models.posterior.bends(rows.values)])
-            balance = replace(
-                self.balance, expected=posterior, bends=bends, tilts=tilts / tilts.mean(axis=0)
-            )
+            balance = Balance(rows, posterior, bends, tilts, subgroups, is_flexible)
             self.stages["mediated"] = Targeted(models.mediated, balance, outcome)
 
     def mean(self, dose: Dose) -> Estimate:

@@ -60,9 +60,7 @@ class Report:
     def summary(self, by: Sequence[int], level: float) -> pd.DataFrame:
         """Return a row for each subgroup, contrast and kind of effect."""
         analysis = self.analysis
-        subgroups = Subgroups(
-            analysis.sample.rows, by, next(analysis.sample.completed(analysis.roles))
-        )
+        subgroups = Subgroups(analysis.sample.rows, by, analysis.first_rows())
         effects = analysis.effects(subgroups) if by else self.effects
         n_rows, beyond, is_known = analysis.support(subgroups)
         kinds, parts = [name for name in effects[0] if name != "log ratio"], []
@@ -143,7 +141,7 @@ class Report:
     def overlap(self) -> pd.DataFrame:
         """Return each row's treatment or instrument, its weight, and what the covariates expect."""
         analysis, sample = self.analysis, self.analysis.sample
-        rows = next(sample.completed(analysis.roles))
+        rows = analysis.first_rows()
         given = rows.values[:, TREATMENT]
         expected = analysis.models.propensity.predict(rows.values, rows.group)
         j, *others = analysis.roles.instruments or (TREATMENT,)

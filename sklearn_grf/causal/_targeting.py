@@ -54,7 +54,8 @@ class Balance:
     bends : ndarray of shape (n_rows, n_terms)
         The nonlinear terms of that model (Belloni, Chernozhukov and Hansen, 2014).
     tilts : ndarray of shape (n_rows, n_tilts)
-        The density of each population that will be averaged over, relative to the rows'.
+        The density of each population that will be averaged over, relative to the rows', up to a
+        constant.
     subgroups : ndarray of bool, of shape (n_rows, n_subgroups)
     is_flexible : bool
     """
@@ -86,7 +87,8 @@ class Balance:
         rows, usual = self.rows, self.expected.mean(axis=0)
         # The bound of Gruber et al. (2022) for equal arms, and in proportion for others.
         bound = 10 / (len(rows) ** 0.5 * np.log(len(rows)))
-        weights = self.tilts.T[:, :, None] / np.maximum(self.expected / usual, bound)
+        tilts = self.tilts / self.tilts.mean(axis=0)
+        weights = tilts.T[:, :, None] / np.maximum(self.expected / usual, bound)
         for arm, own in enumerate(weights.transpose(2, 0, 1)):
             seen = np.sort(own[:, rows.values[:, TREATMENT] == arm], axis=1)
             own[:] = np.minimum(own, seen[:, -MIN_ARM:][:, :1]) if seen.size else 0

@@ -236,6 +236,8 @@ def test_several_instruments_are_combined():
     X["t"] = 0.2 * X.sum(axis=1) + u + rng.normal(size=1500)
     X["y"] = 2 * X.t + 2 * u + rng.normal(size=1500)
     assert_near(fit(X, dag, assume="constant effect"), 2, 0.13)
+    with pytest.raises(ValueError, match="has no arms"):
+        fit(X, dag, assume="constant effect", population="overlap")
 
 
 @pytest.mark.parametrize("is_dose", [False, True])
