@@ -14,6 +14,7 @@ from torch import Tensor
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._imputation import ImputationMixin
 from sklearn_grf.estimators._parameters import check_choice, check_flag, documented
+from sklearn_grf.estimators._rarity import rarity
 from sklearn_grf.estimators._streaming import StreamingMixin
 from sklearn_grf.estimators._support import pick_rows
 from sklearn_grf.fitting import (
@@ -214,15 +215,17 @@ class GraphicalFlowDensity(
             return np.array(list(map(str, labels)), dtype=object)
         return names
 
-    def _tail_probabilities(self, X: Any) -> tuple[Any, NDArray, NDArray]:
-        """Return the checked table, each cell's tail probability, and the missing ones."""
+    def _tail_probabilities(self, X: Any, two_sided: bool = False) -> tuple[Any, NDArray, NDArray]:
+        """Return the checked table, each cell's rarity or two-sided tail, and the missing ones."""
         X, missing = self._checked(X), []
         self._network("explain")
 
         def tails(module: NetworkDensity, chunk: Chunk) -> NDArray:
             missing.append(np.isnan(chunk.numbers))
-            x = module.filled(chunk.values, self._seed)
-            return to_numpy(module.flow.apply_conditionals(lambda given, v: given.tail(v), x, None))
+            x, flow = module.filled(chunk.values, self._seed), module.flow
+            if two_sided:
+                return to_numpy(flow.apply_conditionals(lambda given, v: given.tail(v), x, None))
+            return rarity(flow, self._table, self._uncertainty, self._n_rows_seen, x, chunk.numbers)
 
         return X, self._evaluate(X, tails), np.concatenate(missing)
 

@@ -207,6 +207,8 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
 
     #: scikit-learn's mark of a detector whose threshold is meant for new rows.
     novelty = True
+    # The threshold in a file of format 1 was set on two-sided tails, and holds for those alone.
+    _two_sided = True
 
     def __init__(
         self,
@@ -258,19 +260,19 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
             estimator.fit(layout.write(rest.values), None, rest.weight, rest.group, rest.intervened)
         _, tails, missing = estimator._tail_probabilities(layout.write(held_out.values))
         scores = _row_scores(tails, missing | held_out.intervened)
-        self.estimator_, self.offset_ = (
-            estimator,
-            _threshold(scores, held_out.weight, self.contamination),
-        )
+        self.offset_ = _threshold(scores, held_out.weight, self.contamination)
+        self.estimator_, self._two_sided = estimator, False
         return self
 
     @documented
     def explain(self, X: Any) -> Any:
-        """Return each cell's two-sided tail probability, given its parents.
+        """Return the probability of a value as unusual as each cell's, given its parents.
 
-        A fault shows in the node where it arose, and not in those that it disturbed downstream,
-        which still follow from their parents. For a category, this is the total probability of
-        the categories that are no likelier. A missing parent is drawn given the rest of its row.
+        For a number this is the two-sided tail probability, or less where the density is low
+        between two modes. For a category it is the total probability of those that are no
+        likelier. A fault shows in the node where it arose, and not in those that it disturbed
+        downstream: they still follow from their parents, within the model's uncertainty where
+        those have left the training data. A missing parent is drawn given the rest of its row.
 
         Parameters
         ----------
@@ -282,7 +284,7 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
             A frame if X is one. Missing values have NaN.
         """
         check_is_fitted(self)
-        X, tails, missing = self.estimator_._tail_probabilities(X)
+        X, tails, missing = self.estimator_._tail_probabilities(X, self._two_sided)
         return like(X, np.where(missing, np.nan, tails), list(self.estimator_.dag_))
 
     @documented
@@ -298,7 +300,7 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
         ndarray of shape (n_samples,)
         """
         check_is_fitted(self)
-        return _row_scores(*self.estimator_._tail_probabilities(X)[1:])
+        return _row_scores(*self.estimator_._tail_probabilities(X, self._two_sided)[1:])
 
     @documented
     def decision_function(self, X: Any) -> NDArray:

@@ -89,6 +89,16 @@ class Uncertainty:
         """Return the variance of the mean in each row of all nodes' values."""
         return self._variance(self._features(rows))[0]
 
+    def excess_variance(self, rows: Tensor) -> Tensor:
+        """Return what rows add by being unlike those of training, on the node's own axis.
+
+        To be fair to the node, this allows for a slope that goes on changing past the range.
+        """
+        x = self._features(rows)
+        variance, beyond = self._variance(x)
+        variance += self._drift(x, beyond.square() / 2).square()
+        return (variance - _UNUSUAL * self.usual).clamp(min=0) * self.spread**2
+
     def is_undetermined(self, rows: Tensor, before: Tensor | None = None) -> Tensor:
         """Return where the data leave the mean open, or its change since the rows `before`."""
         x = self._features(rows)
@@ -112,5 +122,7 @@ class Uncertainty:
             prior = 2 - 2 * (-0.5 * distance).exp()
         unexplained = self.amplitude**2 * (prior[:, 0] - basis.square().sum(1)).clamp(min=0)
         within = (design @ self.root.T.double()).square().sum(1) + unexplained
-        errors = self.slope_errors[0].where(x < 0, self.slope_errors[1])
-        return within + (beyond.abs() * errors).sum(1).square(), beyond
+        return within + self._drift(x, beyond.abs()).square(), beyond
+
+    def _drift(self, x: Tensor, distance: Tensor) -> Tensor:
+        return (distance * self.slope_errors[0].where(x < 0, self.slope_errors[1])).sum(1)

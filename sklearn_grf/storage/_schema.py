@@ -100,7 +100,7 @@ ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
     "GraphicalImputer": (estimators.GraphicalImputer, {"estimator": "estimator_"}),
     "GraphicalOutlierDetector": (
         estimators.GraphicalOutlierDetector,
-        {"estimator": "estimator_", "offset": "offset_"},
+        {"estimator": "estimator_", "offset": "offset_", "two_sided": "_two_sided"},
     ),
     "FrozenEstimator": (FrozenEstimator, {}),
 }

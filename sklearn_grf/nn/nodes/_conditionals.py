@@ -35,6 +35,13 @@ class Conditional(ABC):
     def from_normal(self, z: Tensor) -> Tensor:
         """Return the position whose normal score is `z`."""
 
+    @abstractmethod
+    def rarity(self, value: Tensor, log_slope: Tensor, variance: Tensor) -> Tensor:
+        """Return the probability of a value as unusual as this, in a tail or anywhere else.
+
+        `log_slope` is added to the value's log-density, and `variance` is that of the mean.
+        """
+
     def value_from_normal(self, z: Tensor) -> Tensor:
         """Invert `to_normal`."""
         return self.from_normal(z)
@@ -84,6 +91,10 @@ class Categorical(Conditional):
         """Return the total probability of the categories that are no likelier than this one."""
         p = self.probabilities
         return (p * (p <= pick(p, value)[:, None])).sum(1).clamp(max=1)
+
+    def rarity(self, value: Tensor, log_slope: Tensor, variance: Tensor) -> Tensor:
+        # A share has this variance after 1 / (4 variance) rows, any next one of which may be new.
+        return (self.tail(value) + 4 * variance).clamp(max=1)
 
     @cached_property
     def _floor(self) -> Tensor:

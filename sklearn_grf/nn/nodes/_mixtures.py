@@ -83,6 +83,17 @@ class Mixture(Conditional):
         stretched = solve_monotone(_score_and_slope, z, _asinh(guess / TAIL_SCALE), *weights)
         return self.location + TAIL_SCALE * stretched.sinh() / self._precision
 
+    def rarity(self, value: Tensor, log_slope: Tensor, variance: Tensor) -> Tensor:
+        """Return `tail`, or twice `_mass_no_denser` where that is less, as between two modes."""
+        widening = 0.5 * (variance / self.std().square()).log1p()
+        mean, growth = self.mean(), widening.exp()
+        location = mean + (self.location - mean) * growth
+        wide = replace(self, location=location, log_precision=self.log_precision - widening)
+        lower, upper, _ = wide.interval(value)
+        own_bin = (normal.cdf(upper) - normal.cdf(lower)).abs()
+        valley = own_bin + wide._mass_no_denser(wide.log_prob(value) + log_slope)
+        return (2 * normal.cdf(torch.minimum(upper, -lower)).minimum(valley)).clamp(max=1)
+
     def tilted(self, rate: Tensor) -> Self:
         """Multiply the Gaussians' density by ``exp(rate r)``, and normalise it.
 
@@ -154,6 +165,18 @@ class Mixture(Conditional):
         # The same as logsumexp, whose exponentials are many times slower when they underflow.
         shares = torch.cat([tail[:, None], gaussians], 1).log_softmax(1)
         return tail - shares[:, 0] - normal.LOG_SQRT_2PI
+
+    def _mass_no_denser(self, log_density: Tensor) -> Tensor:
+        """Bound the probability of a density as low as this: each component's part is lower still.
+
+        The bound ``sum_k w_k P_k(w_k f_k <= density)`` is exact for components that lie apart.
+        """
+        level = log_density - self.log_precision + normal.LOG_SQRT_2PI
+        depth = (self._log_weights + self.log_precisions - level[:, None]).clamp(0, 80)
+        # In the heavy tail, a normal score s lies at a depth of at most s^2 / 2 + s.
+        far = (logsigmoid(self.tail_logit) - math.log(TAIL_SCALE) - level).clamp(min=0)
+        tail = 2 * self.tail_logit.sigmoid() * normal.cdf(1 - (1 + 2 * far).sqrt())
+        return (self._weights * depth.sqrt().erfc()).sum(1) + tail
 
     def _tail_mass(self, residual: Tensor, side: Tensor) -> Tensor:
         """Return the probability below the residual where `side` is 1, and above where -1."""
