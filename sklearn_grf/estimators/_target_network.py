@@ -45,6 +45,13 @@ class TargetNetwork(ConditionalMixin, GraphicalEstimator):
             dag.add_edges_from((j, nodes[self.target]) for j in nodes if j != nodes[self.target])
         self.dag_ = bind(dag, labels, n_columns)
 
+    def _can_resume(self, X: Any) -> bool:
+        known = self._table.layout.categories[self.target]
+        if known is not None:
+            X = X.copy(deep=False)
+            X[self.target] = np.array(self.classes, dtype=object)[X[self.target]]
+        return known == self.classes and super()._can_resume(X)
+
     def _learn(self, layout: Layout, data: Data) -> None:
         categories = list(layout.categories)
         categories[self.target] = self.classes

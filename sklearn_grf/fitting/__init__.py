@@ -8,7 +8,7 @@ from sklearn_grf.fitting._description import connect_fully, describe_table, form
 from sklearn_grf.fitting._flows import fit_flow, train_flow
 from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.fitting._posterior import PosteriorProblem, fit_posterior, train_posterior
-from sklearn_grf.fitting._prediction import link_features, nodes_to_train
+from sklearn_grf.fitting._prediction import informative_absences, link_features, nodes_to_train
 from sklearn_grf.fitting._stream import Stream
 from sklearn_grf.fitting._uncertainty import fit_uncertainty
 
@@ -24,6 +24,7 @@ __all__ = [
     "fit_posterior",
     "fit_uncertainty",
     "formulas_along",
+    "informative_absences",
     "link_features",
     "nodes_to_train",
     "train_autoencoder",

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from sklearn_grf.fitting._screening import threshold
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.inference import informed_missing
 from sklearn_grf.table import Data, Layout
@@ -28,9 +29,22 @@ def nodes_to_train(structure: Structure, data: Data, target: int) -> list[int]:
     missing[:, target] = True
     unknown = informed_missing(structure, missing, ~missing | (np.arange(len(missing.T)) == target))
     graph = nx.Graph({j: structure.children[j] for j in np.flatnonzero(unknown.any(0)).tolist()})
-    graph.add_edges_from((target, child) for child in structure.children[target])
-    graph.add_node(target)
     return sorted(nx.node_connected_component(graph, target))
+
+
+def informative_absences(
+    missing: NDArray, target: NDArray, weight: NDArray, is_categorical: bool
+) -> list[int]:
+    """Return the features whose being missing says something about the target, by a score test."""
+    if not missing.any():
+        return []
+    scores = target[:, None] == np.unique(target) if is_categorical else target[:, None]
+    share = weight / weight.sum()
+    a, b = (x - share @ x for x in (missing.astype(np.float64), scores.astype(np.float64)))
+    variance = np.outer(share @ a**2, share @ b**2) * (share @ share)
+    z = (a.T * share) @ b / np.sqrt(variance + 1e-300)
+    is_mixed = missing[weight > 0].any(axis=0) & ~missing[weight > 0].all(axis=0)
+    return np.flatnonzero(is_mixed & (np.abs(z).max(axis=1) > threshold(z.size))).tolist()
 
 
 def link_features(layout: Layout, data: Data, target: Hashable) -> list[tuple]:

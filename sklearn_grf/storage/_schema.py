@@ -75,6 +75,7 @@ _PREDICTOR = {
     "feature_names": "feature_names_in_",
     "features": "_features",
     "used": "_used",
+    "marked": "_marked",
     "target": "target_",
     "graph": "dag_",
     "estimator": "estimator_",
