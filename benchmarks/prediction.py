@@ -91,7 +91,19 @@ def _ours(split: Split, trial: Trial) -> Metrics:
     if not split.has_classes:
         low, high = np.asarray(model.predict_quantiles(split.X_test, [0.05, 0.95])).T
         metrics["coverage"] = split.y_test.between(low, high).mean()
+        metrics["split_coverage"] = _split_coverage(model.conditional(split.X_test), split)
     return metrics
+
+
+def _split_coverage(given: Any, split: Split) -> float:
+    """Return the coverage if a tied value counts by the share of its probability that is inside.
+
+    An interval with whole bins at its ends must cover more than 90%, whatever the model.
+    """
+    y, gap = split.y_test.to_numpy(float), np.diff(np.unique(split.y)).min()
+    below, upto = given.cdf(np.column_stack([y - gap / 2, y])).T
+    upto = np.maximum(upto, below + 1e-12)
+    return float(np.mean((upto.clip(0.05, 0.95) - below.clip(0.05, 0.95)) / (upto - below)))
 
 
 def _catboost(split: Split, trial: Trial) -> Metrics:
@@ -142,6 +154,7 @@ STUDY = Study(
     metrics={
         "loss": "Root mean square error, or log loss for a class",
         "coverage": "Coverage of 90% intervals",
+        "split_coverage": "Coverage of 90% intervals, with the ties at their ends split",
         "time_{clock}": "Fit and predict, {clock} seconds",
     },
     slow=["catboost"],

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,6 +15,11 @@ from sklearn_grf.nn.inference import Resolution, complete, predict_node, read_bl
 from sklearn_grf.nn.noise import KeyedNoise
 from sklearn_grf.table import CHUNK_VALUES, Histogram, Table
 
+#: What a histogram must be fine enough for: its mean, its shape, or the probability of each bin.
+Purpose = Literal["mean", "shape", "bins"]
+
+# With this many adaptive knots, a mean is within 0.002 standard deviations and a cdf within 0.001.
+_MEAN_KNOTS, _KNOTS = 48, 192
 # The draws of a formula's missing inputs.
 _FORMULA_DRAWS = 512
 
@@ -27,11 +33,9 @@ class Column:
     j: int
     seed: int
 
-    def histograms(
-        self, numbers: NDArray, n_knots: int, every_bin: bool = False
-    ) -> Iterator[tuple[NDArray, Histogram]]:
+    def histograms(self, numbers: NDArray, purpose: Purpose) -> Iterator[tuple[NDArray, Histogram]]:
         """Yield some rows with their distributions, until all are done. The column is NaN."""
-        structure, resolution = self.flow.structure, Resolution(n_knots, self._breaks, every_bin)
+        structure, resolution = self.flow.structure, self._resolution(purpose)
         hidden = (0, 0), (0, structure.n_nodes - numbers.shape[1])
         for chunk in batches(len(numbers), CHUNK_VALUES // structure.n_nodes):
             given, places = numbers[chunk].astype(np.float64), np.arange(chunk.start, chunk.stop)
@@ -55,6 +59,21 @@ class Column:
         sign = np.sign(numbers) if column.declared == "symmetric" else 1
         snapped = column.snap((numbers * sign).ravel()).reshape(numbers.shape)
         return (np.rint(snapped) if self.table.is_whole(self.j) else snapped) * sign
+
+    def _resolution(self, purpose: Purpose) -> Resolution:
+        if (column := self.table.columns[self.j]) is None:
+            return Resolution(0, np.empty(0))
+        # The values at which decoding jumps or turns.
+        breaks = np.r_[column.usual, column.squeeze.images if column.squeeze else []]
+        breaks = column.warp(breaks[np.isfinite(breaks)])
+        if purpose != "mean":
+            # Only on a regular grid may one interval stand for several bins.
+            return Resolution(_KNOTS, breaks, purpose == "bins" or not column.ties.strict)
+        is_rounded = column.ties.step or len(column.ties.edges) or self.table.is_whole(self.j)
+        if is_rounded or not (column.is_plain and column.warp.is_linear):
+            return Resolution(_MEAN_KNOTS, breaks)
+        low, high = column.warp(np.clip(column.usual, *column.bounds)).clip(-1e30, 1e30)
+        return Resolution(_MEAN_KNOTS, breaks, linear=(low, high))
 
     def _histogram(self, lower: NDArray, upper: NDArray, mass: NDArray) -> Histogram:
         if (column := self.table.columns[self.j]) is None:
@@ -104,14 +123,6 @@ class Column:
 
     def _points(self, numbers: NDArray) -> Histogram:
         return self._histogram(numbers, numbers, np.full(numbers.shape, 1 / numbers.shape[1]))
-
-    @cached_property
-    def _breaks(self) -> NDArray:
-        """The values at which decoding jumps or turns."""
-        if (column := self.table.columns[self.j]) is None:
-            return np.empty(0)
-        breaks = np.r_[column.usual, column.squeeze.images if column.squeeze else []]
-        return column.warp(breaks[np.isfinite(breaks)])
 
     @cached_property
     def _ranges(self) -> NDArray:

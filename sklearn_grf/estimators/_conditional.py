@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_grf.estimators._base import Mixin, draw_seed
-from sklearn_grf.estimators._column import Column
+from sklearn_grf.estimators._column import Column, Purpose
 from sklearn_grf.estimators._parameters import check_count, documented
 from sklearn_grf.table import Histogram, as_table, column_labels, drop_column, find_label, row_index
 
-# With this many adaptive knots a mean, and anything else, is within 0.1% of a standard deviation.
-_MEAN_KNOTS, _KNOTS = 48, 192
 # The distributions of this many rows are kept between calls. More are computed again, in parts.
-_KEPT_ROWS = 2000
+_KEPT_ROWS = 500
 
 
 class ConditionalDistribution:
@@ -31,7 +29,7 @@ class ConditionalDistribution:
         self._column, self._numbers, self._index = column, numbers, index
         self._layout, self._number = column.table.layout, column.table.columns[column.j]
         self._label = self._layout.labels[column.j]
-        self._kept: dict[tuple, list] = {}
+        self._kept: dict[Purpose, list] = {}
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -47,7 +45,7 @@ class ConditionalDistribution:
         ndarray of shape (n_rows,)
         """
         self._check_numeric("mean")
-        return self._gather(lambda _, own: own.mean(), (_MEAN_KNOTS, False))
+        return self._gather(lambda _, own: own.mean(), "mean")
 
     def std(self) -> NDArray:
         """Return each row's standard deviation.
@@ -127,7 +125,7 @@ class ConditionalDistribution:
             return np.diff(own.cdf(np.tile(atoms[:-1], (len(rows), 1))), prepend=0, append=1)
 
         labels = atoms.astype(int) if self._column.table.is_whole(self._column.j) else atoms
-        return pd.DataFrame(self._gather(masses, (_KNOTS, True)), self._index, labels)
+        return pd.DataFrame(self._gather(masses, "bins"), self._index, labels)
 
     @documented
     def sample(self, n_samples: int = 1, random_state: Any = None) -> NDArray:
@@ -152,16 +150,12 @@ class ConditionalDistribution:
         return self._column.snap(histogram.quantile(q))
 
     def _gather(
-        self,
-        function: Callable[[NDArray, Histogram], NDArray],
-        grid: tuple[int, bool] | None = None,
+        self, function: Callable[[NDArray, Histogram], NDArray], purpose: Purpose = "shape"
     ) -> NDArray:
-        """Join ``function(rows, their histograms)``, on a `grid` as for `Column.histograms`."""
-        # Only on a regular grid may one interval stand for several bins.
-        grid = grid or (_KNOTS, self._number is not None and not self._number.ties.strict)
-        parts: Any = self._kept.get(grid) or self._column.histograms(self._numbers, *grid)
-        if len(self) <= _KEPT_ROWS and not grid[1]:
-            parts = self._kept[grid] = list(parts)
+        """Join ``function(rows, their histograms)`` over all rows."""
+        parts: Any = self._kept.get(purpose) or self._column.histograms(self._numbers, purpose)
+        if len(self) <= _KEPT_ROWS:
+            parts = self._kept[purpose] = list(parts)
         result = None
         for rows, histogram in parts:
             found = function(rows, histogram)

@@ -16,7 +16,7 @@ from sklearn_grf.training import Trainer
 FEW_FEATURES = 4
 
 # The shares of the ensemble, against the line, that are tried.
-_BLENDS = torch.linspace(0, 1, 5, dtype=torch.float64)[:, None]
+_BLENDS = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
 # What an ensemble must gain, in nats per row, to be worth its cost in every later call.
 _MIN_GAIN = 0.003
 # The residuals of this many common categories are screened, and a line is validated on these folds.

@@ -93,9 +93,8 @@ def fit_terms(
             elif family.n_levels and (counts := add_counts(family)):
                 found[node] = [counts]
             elif not is_exact[node]:
-                pairs, lacks_fit = _screen(family)
-                # A screen only saves time, which a node that is fitted alone can spare.
-                if effort and (lacks_fit or (is_alone and members.has_many_features(family))):
+                pairs, lacks_fit = _screen(family, is_alone)
+                if lacks_fit and effort:
                     waiting[node] = pairs
                 elif not family.n_levels:
                     add_numeric(family, pairs, None)
@@ -151,13 +150,18 @@ def match_classes(family: Family, logits: Tensor) -> None:
     stack.slopes[index, :size] += line[..., 1:]
 
 
-def _screen(family: Family) -> tuple[Tensor, bool]:
-    """Return the pairs of features that interact, and whether more than that is amiss."""
-    pairs = torch.zeros(0, 2, dtype=torch.long)
-    if not members.has_many_features(family):
+def _screen(family: Family, is_alone: bool) -> tuple[Tensor, bool]:
+    """Return the pairs of features that interact, and whether more than that may be amiss.
+
+    A node that is fitted alone has time to spare. With few features it is screened all the same,
+    and with many it tries an ensemble whatever the screen finds.
+    """
+    pairs, is_wide = torch.zeros(0, 2, dtype=torch.long), members.has_many_features(family)
+    if not (is_wide or is_alone):
         return pairs, False
+    is_sure = is_wide and is_alone
     if family.n_levels:
-        return pairs, members.lacks_fit(family, members.class_residuals(family))
+        return pairs, is_sure or members.lacks_fit(family, members.class_residuals(family))
 
     def residual() -> Tensor:
         design = torch.cat([family.features, _products(family, pairs).functions()])[None]
@@ -170,8 +174,8 @@ def _screen(family: Family) -> tuple[Tensor, bool]:
     if len(pairs := (z > threshold(int(z.count_nonzero()))).nonzero()):
         is_many = len(pairs) > _MAX_PRODUCTS
         pairs = pairs[z[*pairs.T].argsort(descending=True)[:_MAX_PRODUCTS]]
-        return pairs, is_many or members.lacks_fit(family, residual())
-    return pairs, members.lacks_fit(family, r)
+        return pairs, is_sure or is_many or members.lacks_fit(family, residual())
+    return pairs, is_sure or members.lacks_fit(family, r)
 
 
 def _numeric_terms(

@@ -163,10 +163,10 @@ class _Folds:
 def _run_length(n_rows: float, effort: float) -> tuple[int, int]:
     """Return the number of steps and the batch size.
 
-    Up to 6,000 rows, more of them get more steps. Beyond 10,000 they get larger batches, whose
+    Up to 12,000 rows, more of them get more steps. Beyond 10,000 they get larger batches, whose
     gradients are less noisy. Below 64 rows a batch costs hardly less.
     """
-    n_steps = math.ceil(effort * min(500 + n_rows / 4, 2000))
+    n_steps = math.ceil(effort * min(500 + n_rows / 8, 2000))
     growth = min(max(n_rows / 10_000, 1) ** 0.5, 4)
     return max(n_steps, 1), int(min(max(n_rows / 8, 64), 128 * growth))
 

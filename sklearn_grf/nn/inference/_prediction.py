@@ -5,6 +5,7 @@ answers for its draws are averaged, which Rao-Blackwellises them (Gelfand and Sm
 """
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,13 +22,16 @@ from sklearn_grf.nn.inference._quadrature import (
     integrate,
     is_finite,
 )
+from sklearn_grf.nn.nodes import Mixture
 from sklearn_grf.nn.noise import KeyedNoise
 
 # The draws of a blanket that is partly missing: a mean's error is at most a sixteenth of the spread
 # that the missing values cause. A number is then drawn so many times for each.
 _N_BLANKETS, _DRAWS_PER_BLANKET = 256, 4
+# This much probability beyond a range moves a mean by about 0.0001 standard deviations.
+_NEGLIGIBLE = 1e-5
 # Rows are taken in tiles of about this many intervals, or drawn values.
-_TILE_INTERVALS, _TILE_DRAWS = 2**15, 2**20
+_TILE_INTERVALS, _TILE_DRAWS = 2**16, 2**20
 
 
 @torch.no_grad()
@@ -50,7 +54,20 @@ def predict_node(
             elif is_finite(axis):
                 yield rows, enumerate_values(blanket)
             else:
-                yield rows, integrate(blanket, resolution)
+                yield from _integrate(blanket, rows, resolution)
+
+
+def _integrate(
+    blanket: Blanket, rows: NDArray, resolution: Resolution
+) -> Iterator[tuple[NDArray, Intervals]]:
+    if resolution.linear and not blanket.children:
+        prior, ends = cast(Mixture, blanket.prior), blanket.x.new_tensor(resolution.linear)
+        is_inside = (prior.between(ends[:, None])[0] > 1 - _NEGLIGIBLE).expand(len(rows))
+        if (inside := is_inside.cpu().numpy()).any():
+            yield rows[inside], _points(prior.mean().expand(1, len(rows))[:, is_inside])
+            blanket, rows = blanket[~is_inside], rows[~inside]
+    if len(rows):
+        yield rows, integrate(blanket, resolution)
 
 
 def _average(blanket: Blanket, noise: KeyedNoise) -> Intervals:

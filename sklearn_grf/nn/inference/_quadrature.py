@@ -51,11 +51,14 @@ class Resolution(NamedTuple):
         Values that no interval may straddle.
     every_bin : bool
         Whether each bin is an interval of its own, however many there are.
+    linear : pair of float, optional
+        A range of positions in which a distribution may be replaced by its mean.
     """
 
     n_knots: int
     breaks: NDArray
     every_bin: bool = False
+    linear: tuple[float, float] | None = None
 
     def size(self, axis: Axis) -> int:
         """Return about how many intervals a row gets."""
