@@ -21,6 +21,7 @@ from sklearn_grf.estimators._latent import PosteriorMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.fitting import PosteriorProblem, fit_posterior, train_posterior
+from sklearn_grf.graph import invert_dag
 from sklearn_grf.nn.flows import FLOWS
 from sklearn_grf.nn.latent import Inference, KnownJoint
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
@@ -213,9 +214,13 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
         if lacking := [label for j, label in enumerate(layout.labels) if j not in query.evidence]:
             raise ValueError(f"evidence must give every observed node, and lacks {lacking[:10]}.")
         x = torch.from_numpy(query.evidence_row()).to(self._device())
-        noise = FreshNoise(draw_seed(random_state), x.device)
+        numbers = np.concatenate([query.evidence[j] for j in range(x.shape[1])])[None]
+        noise, row = (
+            FreshNoise(draw_seed(random_state), x.device),
+            Chunk(slice(0, 1), numbers, x, numbers),
+        )
         with torch.no_grad():
-            z = self._draw_latents(self._module(x.dtype), x, n_samples, noise)
+            z = self._draw_latents(self._module(x.dtype), row, n_samples, noise)
         return layout.of_numbers(self.latent_names_).write(self._decode_latents(z)[0])
 
     def __sklearn_tags__(self) -> Tags:
@@ -248,6 +253,7 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
         if dag is None and self.latent is None and not simulated:
             raise ValueError("With dag=None, name the hidden nodes of log_joint in latent=[...].")
         self._bind_latent(dag, labels, n_columns, _names_in(y) if simulated else [], known=True)
+        self.inverse_dag_ = invert_dag(self.dag_, self.latent_names_)
         self._y_was_flat = simulated and np.asarray(y).ndim == 1
         self._flow, self._generative = self.flow, self._objective() != "likelihood"
 
@@ -258,7 +264,9 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
 
     def _build(self) -> Inference:
         options = {"generative": self._generative}
-        return Inference(self._new_posterior(self._flow, *self._configuration(), **options))
+        return Inference(
+            self._new_posterior(self._flow, self.n_features_in_, *self._configuration(), **options)
+        )
 
     def _fit_module(self, data: Data, trainer: Trainer) -> Inference:
         problem = self._problem(data)

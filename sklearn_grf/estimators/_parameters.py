@@ -55,7 +55,7 @@ column_types : str, pair of float or dict, default=None
     "latent": """
 latent : list or dict, default=None
     The hidden nodes; None takes the nodes that have no column. A dict gives some a support:
-    "real", "positive" or an interval ``(low, high)``.
+    "real", "positive", an interval ``(low, high)``, or a number of classes, coded from 0.
 """,
     "training": """
 columns : list, default=None

@@ -1,9 +1,11 @@
 """A variational autoencoder whose prior, decoder and posterior follow a Bayesian network."""
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,16 +14,15 @@ from torch import Tensor, nn
 
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._imputation import ImputationMixin
-from sklearn_grf.estimators._latent import PosteriorMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
+from sklearn_grf.estimators._reporting import ReportingMixin
 from sklearn_grf.estimators._streaming import StreamingMixin
-from sklearn_grf.fitting import activity, fit_autoencoder, train_autoencoder
-from sklearn_grf.graph import collapsible_latents, confounded_children
-from sklearn_grf.nn.densities import N_PARTICLES, NetworkDensity
+from sklearn_grf.fitting import fit_autoencoder, train_autoencoder, unwarp_within_classes
+from sklearn_grf.graph import Structure, collapsible_latents, confounded_children, invert_dag
 from sklearn_grf.nn.flows import FLOWS, factorises
-from sklearn_grf.nn.inference import condition
 from sklearn_grf.nn.latent import BOUNDS, N_COMPONENTS, Autoencoder, make_model
+from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import KeyedNoise, Noise
 from sklearn_grf.table import Data, Layout, Table, find_label
 from sklearn_grf.training import Trainer
@@ -29,24 +30,33 @@ from sklearn_grf.training import Trainer
 #: The closed-form start costs the cube of the number of nodes.
 MAX_NODES = 3000
 
-# The thesis's threshold of activity.
-_INACTIVE = 0.01
+#: Every row is scored once for each combination of hidden classes.
+MAX_COMBINATIONS = 256
+
+# Up to this many rows no seed is used, since it would move a fit about as much as the rows do.
+_SMALL_TABLE = 1000
 # An expected row is the mean of this many stratified draws.
 _DECODE_DRAWS = 64
 
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimator):
+class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimator):
     """A Bayesian network with hidden nodes, learnt from the graph and the observed columns.
 
-    A learnt latent is identified at best up to a monotone map, and one with a single child not
-    at all. It has a scale near 1, before any declared support is applied.
+    The fit starts from the best linear-Gaussian network, which no seed changes, and departs from
+    it only where the rows give good evidence against it. A learnt latent is identified at best up
+    to a monotone map, and one with a single child not at all. It has mean 0 and variance 1, before
+    any declared support is applied, and rises with its anchor. With the default prior, a table of
+    up to 1,000 rows gives the same fit for every `random_state`.
 
     Parameters
     ----------
     $dag
     $latent
+    anchors : dict, default=None
+        From a latent to the child that it rises with, by default its first in the order of the
+        columns. Hidden classes are numbered by that child's mean, from the lowest.
     n_components : int, default=2
         The number of latents where ``dag=None``. They are fully connected, and are the only
         parents of every column.
@@ -78,9 +88,15 @@ class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
     Attributes
     ----------
     latent_names_ : list
-        The hidden nodes, in the order of the columns of `transform`.
+        The hidden nodes, in the order of the columns of `transform`. Hidden classes come first.
     inverse_dag_ : networkx.DiGraph
-        The graph along which the posterior factorises.
+        The graph along which the posterior factorises, given the columns and any hidden classes.
+    loadings_ : pandas.DataFrame
+        A row for each edge, with its `parent` and `child`. `loading` is the standardised
+        regression coefficient, and `std_error` its error, which is infinite where a linear model
+        cannot identify it. `nonlinearity` is the share of the child's variance that the edge
+        explains beyond a line. If the model is linear, `coefficient` and `coefficient_error` are
+        in the columns' units, with each latent in those of its anchor.
     activity_ : ndarray of shape (n_latent,)
         The share of each latent's variance that the columns explain, Var(E[z | x]) / Var(z).
     inactive_latents_ : list
@@ -99,6 +115,7 @@ class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
     """
 
     latent: Any = None
+    anchors: Any = None
     n_components: int = 2
     prior: str = "nodewise"
     posterior: str = "nodewise"
@@ -137,18 +154,12 @@ class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
 
         def evidence(module: Autoencoder, chunk: Chunk) -> NDArray:
             x, noise = chunk.values, KeyedNoise.of_rows(chunk.values, self._seed)
-            was_set = np.pad(mask[chunk.rows], ((0, 0), (0, len(self.latent_names_))))
-            scored = x.new_tensor(~was_set)
-            n_draws, own = int(self.n_score_samples), scored[:, : x.shape[1]]
-            scores = module.evidence(
-                x.nan_to_num(0), "iwae", n_draws, noise, scored=own if was_set.any() else None
-            )
+            was_set, n_draws = mask[chunk.rows], int(self.n_score_samples)
+            scored = x.new_tensor(~was_set) if was_set.any() else None
+            scores = module.evidence(x.nan_to_num(0), "iwae", n_draws, noise, scored=scored)
             if (partial := x.isnan().any(1)).any():
-                density = NetworkDensity(self._network("A missing value", x.dtype))
-                terms = density.log_prob(
-                    self._padded(x[partial]), self._seed, was_set[to_numpy(partial)]
-                )
-                scores[partial] = (terms * scored[partial]).sum(1)
+                rows = to_numpy(partial)
+                scores[partial] = module.partial_evidence(x[partial], self._seed, was_set[rows])
             return to_numpy(scores) + (chunk.log_jacobian * ~mask[chunk.rows]).sum(axis=1)
 
         return self._evaluate(X, evidence, self._cost(self.n_score_samples))
@@ -159,7 +170,7 @@ class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
         Parameters
         ----------
         X : array-like of shape (n_samples, n_latent)
-            The latents, as from `transform`.
+            The latents, and the probabilities of any hidden classes, as from `transform`.
 
         Returns
         -------
@@ -171,17 +182,25 @@ class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
         # All rows share one stratified set of draws, so the result is smooth in the latents.
         strata = (np.arange(_DECODE_DRAWS) + 0.5) / _DECODE_DRAWS
         shared = rng.permuted(np.tile(strata, (2, self.n_features_in_, 1)), axis=2)
+        sizes = list(self.module_.classes)
+        levels = [rng.permutation(strata)[:, None] for _ in sizes]
 
         def decode(module: Autoencoder, latents: Tensor) -> NDArray:
-            z = torch.from_numpy(self._latents.encode(to_numpy(latents))[0]).to(latents)
+            *shares, rest = np.split(to_numpy(latents)[:, None], np.cumsum(sizes, dtype=int), 2)
+            codes = [
+                (own.cumsum(2)[..., :-1] < level * own.sum(2, keepdims=True)).sum(2, keepdims=True)
+                for own, level in zip(shares, levels, strict=True)
+            ]
+            numbers = np.concatenate([*codes, rest.repeat(_DECODE_DRAWS, 1)], 2)
+            z = latents.new_tensor(self._latents.encode(numbers.reshape(-1, numbers.shape[2]))[0])
             uniform, second = torch.from_numpy(shared).to(z).mT
-            noise = (u.repeat(len(z), 1) for u in (uniform, torch.special.ndtri(second)))
-            values = module.model.decode(z.repeat_interleave(_DECODE_DRAWS, 0), *noise)
+            noise = (u.repeat(len(latents), 1) for u in (uniform, torch.special.ndtri(second)))
+            values = module.model.decode(z, *noise)
             drawn = table.decode(to_numpy(values), rng, usual=True).T
             by_row = drawn.reshape(len(drawn), -1, _DECODE_DRAWS)
             return np.column_stack([table.typical(j, own) for j, own in enumerate(by_row)])
 
-        return self._transform_back(X, self.latent_names_, decode, _DECODE_DRAWS)
+        return self._transform_back(X, self._output_names(), decode, _DECODE_DRAWS)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -212,51 +231,87 @@ class SIReNVAE(PosteriorMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
                 f"The graph has {len(self.dag_):,} nodes, above SIReNVAE's limit of "
                 f"{MAX_NODES:,}. Fit its parts on their own, or use fewer columns."
             )
-        self._parts, self._latents = self._name_parts(), Table.of_latents(self._supports())
+        self._parts, classes = self._name_parts(), self._classes()
+        if classes and not self._takes_missing():
+            raise ValueError(
+                f"The hidden class {next(iter(classes))!r} cannot be summed out. {self._network_advice}"
+            )
+        if (count := math.prod(classes.values())) > MAX_COMBINATIONS:
+            raise ValueError(
+                f"The hidden classes have {count:,} combinations, above the limit of "
+                f"{MAX_COMBINATIONS}. Use fewer, or make some of the latents continuous."
+            )
+        continuous = [name for name in self.latent_names_ if name not in classes]
+        self.latent_names_ = [*classes, *continuous]
+        graph = nx.empty_graph([*list(self.dag_)[:n_columns], *self.latent_names_], nx.DiGraph)
+        graph.update(self.dag_)
+        self.dag_, self.inverse_dag_ = graph, invert_dag(graph, continuous)
 
     def _learn(self, layout: Layout, data: Data) -> None:
         if self._parts["decoder"] != "mixture":
             layout = layout.with_binary_columns(data.values[data.weight > 0])
+        if self._takes_missing() and len(data.canonical(0)) <= _SMALL_TABLE:
+            self._seed = 0
         super()._learn(layout, data)
+
+    def _canonical(self, data: Data, layout: Layout) -> Data:
+        # No seed orders the rows, so that none changes the columns' warps or the start.
+        self._check_missing(data.values, layout)
+        return data.canonical(0)
+
+    def _describe(self, layout: Layout, data: Data) -> Table:
+        table, sizes = super()._describe(layout, data), list(self._classes().values())
+        structure = Structure.from_dag(self.dag_, list(self.dag_))
+        return unwarp_within_classes(table, structure, sizes, data) if sizes else table
+
+    def _cost(self, n_draws: int) -> int:
+        return super()._cost(n_draws * len(self.module_.combinations))
+
+    def _classes(self) -> dict[Hashable, int]:
+        return {name: size for name, size in self._supports().items() if isinstance(size, int)}
 
     def _build(self) -> Autoencoder:
         configuration, parts = self._configuration(), self._parts
+        sizes = list(self._classes().values())
         decoder = self.decoder if parts["decoder"] == "module" else parts["decoder"]
-        model = make_model(self.dag_, self._table.axes(), parts["prior"], decoder, *configuration)
+        axes = self._table.axes() + [Axis(n_levels=size) for size in sizes]
+        model = make_model(self.dag_, axes, parts["prior"], decoder, *configuration)
         posterior = self._new_posterior(
-            parts["posterior"], *configuration, n_components=N_COMPONENTS
+            parts["posterior"], len(axes), *configuration, n_components=N_COMPONENTS
         )
-        return Autoencoder(model, posterior)
+        return Autoencoder(model, posterior, sizes)
 
     def _fit_module(self, data: Data, trainer: Trainer) -> Autoencoder:
-        self._train(module := self._placed(self._build()), fit_autoencoder, data, trainer)
+        module = self._configured(self._build().to("cpu", torch.float32))
+        anchors = self._anchor_columns()[: len(module.classes)]
+        self._is_linear = not fit_autoencoder(module, self._standardized(data), trainer, anchors)
+        self._is_weighted = True
+        self._report(module, data)
         return module
 
     def _train_further(self, data: Data, trainer: Trainer) -> None:
-        self._train(self.module_, train_autoencoder, data, trainer)
+        module = self._configured(self.module_)
+        has_changed = train_autoencoder(module, self._standardized(data), trainer)
+        self._is_linear = getattr(self, "_is_linear", False) and not has_changed
+        self._report(module, data)
 
-    def _train(self, module: Autoencoder, fit: Callable, data: Data, trainer: Trainer) -> None:
-        names, data = self.latent_names_, self._standardized(data)
+    def _configured(self, module: Autoencoder) -> Autoencoder:
+        names = self.latent_names_[len(module.classes) :]
         module.bound, module.n_draws = self.objective, int(self.n_importance_samples)
         if isinstance(self.warmup_nodes, str):
             warm = names if self.warmup_nodes == "all" else collapsible_latents(self.dag_, names)
         else:
             warm = [find_label(name, names, "warmup_nodes", "latent") for name in self.warmup_nodes]
         module.warm, module.warmup_epochs = [name in warm for name in names], self.warmup_epochs
-        fit(module, data, trainer)
-        self.activity_ = activity(module, data, trainer)
-        is_active = zip(names, self.activity_ > _INACTIVE, strict=True)
-        self.inactive_latents_ = [name for name, active in is_active if not active]
+        return module
 
-    def _draw_latents(
-        self, module: Any, x: Tensor, n_draws: int, noise: Noise, antithetic: bool = False
-    ) -> Tensor:
-        z = module.posterior.sample(x.nan_to_num(0), n_draws, noise[:], antithetic)
-        if (partial := x.isnan().any(1)).any():
-            rows, size = self._padded(x[partial]), max(n_draws, N_PARTICLES // 2)
-            answer = condition(module.model.flow, rows, size, noise[partial], n_draws=n_draws)
-            z[partial] = answer.draws[..., x.shape[1] :]
-        return z
+    def _weighted_latents(
+        self, module: Any, chunk: Chunk, n_draws: int, noise: Noise, antithetic: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        draws, weights = module.weighted_draws(
+            chunk.values, n_draws, noise, antithetic, reweigh=self._is_weighted
+        )
+        return draws[..., self.n_features_in_ :], weights
 
     def _nodes(self) -> Table:
         return self._table.joined(self._latents)

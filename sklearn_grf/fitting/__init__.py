@@ -3,9 +3,12 @@
 `fit_network` is the default fit, and the place to begin reading.
 """
 
-from sklearn_grf.fitting._autoencoder import activity, fit_autoencoder, train_autoencoder
+from sklearn_grf.fitting._autoencoder import fit_autoencoder, posterior_draws, train_autoencoder
+from sklearn_grf.fitting._class_start import unwarp_within_classes
 from sklearn_grf.fitting._description import connect_fully, describe_table, formulas_along
 from sklearn_grf.fitting._flows import fit_flow, train_flow
+from sklearn_grf.fitting._linear_inference import Folds
+from sklearn_grf.fitting._loadings import BENT, describe_network
 from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.fitting._posterior import PosteriorProblem, fit_posterior, train_posterior
 from sklearn_grf.fitting._prediction import informative_absences, link_features, nodes_to_train
@@ -13,10 +16,12 @@ from sklearn_grf.fitting._stream import Stream
 from sklearn_grf.fitting._uncertainty import fit_uncertainty
 
 __all__ = [
+    "BENT",
+    "Folds",
     "PosteriorProblem",
     "Stream",
-    "activity",
     "connect_fully",
+    "describe_network",
     "describe_table",
     "fit_autoencoder",
     "fit_flow",
@@ -27,8 +32,10 @@ __all__ = [
     "informative_absences",
     "link_features",
     "nodes_to_train",
+    "posterior_draws",
     "train_autoencoder",
     "train_flow",
     "train_network",
     "train_posterior",
+    "unwarp_within_classes",
 ]

@@ -1,101 +1,139 @@
-"""Fit a variational autoencoder, from the best linear-Gaussian network."""
+"""Fit a variational autoencoder: a start that no seed changes, then training if need be."""
 
-import copy
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from sklearn_grf.fitting._em import Step, draw_missing, stochastic_em
+from sklearn_grf.fitting._class_start import find_classes, vary_by_class
+from sklearn_grf.fitting._departure import departs
+from sklearn_grf.fitting._em import Step, draw_missing, hot_deck, stochastic_em
 from sklearn_grf.fitting._flows import as_tensors
 from sklearn_grf.fitting._linear_gaussian import draw_latents
 from sklearn_grf.fitting._selection import refine
 from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.latent import Autoencoder
+from sklearn_grf.nn.latent import Autoencoder, resample
 from sklearn_grf.nn.noise import FreshNoise
-from sklearn_grf.table import Data
+from sklearn_grf.table import CHUNK_VALUES, Data
 from sklearn_grf.training import Trainer
 
-# The start is fitted to about this many draws of the latents, and at most so many for each row.
-_START_ROWS, _MAX_COPIES = 40_000, 64
-# Enough rows for a rough estimate.
-_FEW_ROWS = 2000
+# The start is fitted to at most so many rows. A smaller table is repeated, each copy with its own
+# draws of the latents, up to about `_COPIED_ROWS` and at most `_MAX_COPIES` times.
+_START_ROWS, _COPIED_ROWS, _MAX_COPIES = 40_000, 20_000, 64
+# Enough rows for a rough estimate, and enough to test the start.
+_FEW_ROWS, _TESTED_ROWS = 2000, 5000
+# The draws that are kept for each row, and the weighted ones that they are chosen from.
+_N_DRAWS, _POOL = 16, 32
 # The rounds of EM that fit only the start, and the patience of the pilot fit after them.
 _EM_ROUNDS, _PILOT_PATIENCE = 3, 3
 
 
-def fit_autoencoder(module: Autoencoder, data: Data, trainer: Trainer) -> None:
-    """Start an untrained autoencoder as far as its parts allow, and train it."""
-    is_random = module.network is None or module.posterior.network is None
+def fit_autoencoder(
+    module: Autoencoder, data: Data, trainer: Trainer, anchors: Sequence[int]
+) -> bool:
+    """Start an untrained autoencoder on the CPU, and return whether training then changed it.
 
-    def start(rows: Data) -> NodewiseFlow:
-        _start(module, rows[:_START_ROWS], trainer)
-        return cast(NodewiseFlow, module.network)
+    It ends on the trainer's device. `anchors` are the columns that order the hidden classes.
+    """
+    network, settings = module.network, trainer.settings
+    is_random = network is None or module.posterior.is_random
+    # A missing value without children drops out of the likelihood exactly.
+    is_parent = [bool(own) for own in network.structure.children] if network else []
+    is_drawn = ~data.observed & np.array(is_parent[: data.values.shape[1]] or False)
+    scored = data.natural & (data.observed | is_drawn)
 
-    def pilot(rows: Data) -> NodewiseFlow:
-        network, brief = start(rows), trainer.preliminary(patience=_PILOT_PATIENCE)
-        refine(module, as_tensors(rows, trainer), rows, brief, is_random)
-        return network
+    def start(rows: Data, is_last: bool = False) -> NodewiseFlow:
+        rows = rows[:_START_ROWS]
+        _start(module, rows, scored[: len(rows)], anchors, is_last)
+        return cast(NodewiseFlow, network)
 
-    if data.observed.all():
-        start(data)
-    else:
-        steps = [*[Step(start, _FEW_ROWS)] * _EM_ROUNDS, Step(pilot)]
-        data, is_random = stochastic_em(data, steps, trainer.seed), False
-    refine(module, as_tensors(data, trainer), data, trainer, is_random)
-
-
-def train_autoencoder(module: Autoencoder, data: Data, trainer: Trainer) -> None:
-    """Train a fitted autoencoder further, unless held-out rows would lose."""
-    data = _completed(module, data, trainer.seed)
-    refine(module, as_tensors(data, trainer), data, trainer)
-
-
-def activity(module: Autoencoder, data: Data, trainer: Trainer) -> NDArray:
-    """Return Var(E[z | x]) / Var(z) for each latent."""
-    rows = _completed(module, data.resampled(_FEW_ROWS), trainer.seed)
-    return module.activity(trainer.tensor(rows.values), trainer.seed)
+    steps = [Step(start, _FEW_ROWS)] * _EM_ROUNDS
+    start(stochastic_em(data, steps, 0) if is_drawn.any() else hot_deck(data, 0), is_last=True)
+    is_asked = settings.max_epochs is not None or settings.callbacks
+    is_needed = is_random or is_asked or _start_is_refuted(module, data)
+    module.to(settings.device)
+    if not is_needed:
+        return False
+    has_changed = False
+    if not data.observed.all():
+        pilot = trainer.preliminary(patience=_PILOT_PATIENCE)
+        has_changed, is_random = train_autoencoder(module, data, pilot, is_random), False
+    return train_autoencoder(module, data, trainer, is_random) or has_changed
 
 
-def _completed(module: Autoencoder, data: Data, seed: int) -> Data:
-    return data if module.network is None else draw_missing(module.network, data, seed)
+def train_autoencoder(
+    module: Autoencoder, data: Data, trainer: Trainer, is_random: bool = False
+) -> bool:
+    """Train an autoencoder further unless held-out rows would lose, and say if it changed."""
+    if module.network is not None:
+        data = draw_missing(module.network, data, trainer.seed)
+    is_kept = refine(module, as_tensors(data, trainer), data, trainer, is_random)
+    return is_kept and bool(trainer.history)
 
 
 @torch.no_grad()
-def _start(module: Autoencoder, data: Data, trainer: Trainer) -> None:
+def posterior_draws(module: Autoencoder, data: Data) -> NDArray:
+    """Return draws of all nodes given each row, of shape (n_rows, n_draws, n_nodes)."""
+    like = next(module.eval().parameters())
+    noise, x = FreshNoise(0, like.device), like.new_tensor(data.values)
+    size = CHUNK_VALUES // (_POOL * len(module.combinations) * (x.shape[1] + module.n_hidden))
+    parts = []
+    for rows in np.array_split(np.arange(len(x)), min(len(x) // max(size, 1) + 1, len(x))):
+        own = slice(rows[0], rows[-1] + 1)
+        weighted = module.weighted_draws(x[own], _POOL, noise, False, data.intervened[own])
+        parts.append(resample(*weighted, _N_DRAWS, noise).cpu().numpy())
+    return np.concatenate(parts)
+
+
+def _start_is_refuted(module: Autoencoder, data: Data) -> bool:
+    rows = data[: _TESTED_ROWS if data.observed.all() else _FEW_ROWS]
+    return departs(cast(NodewiseFlow, module.network), posterior_draws(module, rows), rows)
+
+
+@torch.no_grad()
+def _start(
+    module: Autoencoder, data: Data, scored: NDArray, anchors: Sequence[int], is_last: bool
+) -> None:
     """Fit the best linear-Gaussian network and its posterior, as far as the parts can hold them."""
-    model, posterior, noise = module.model, module.posterior, FreshNoise(trainer.seed)
-    x, n_columns = torch.from_numpy(data.values), data.values.shape[1]
-    scored = np.pad(data.natural, ((0, 0), (0, posterior.n_latent)), constant_values=True)
-    weight, group = (
-        torch.from_numpy(data.weight[:, None] * scored),
-        torch.from_numpy(data.dense_group),
-    )
+    model, posterior, noise = module.model, module.posterior, FreshNoise(0)
+    is_scored = np.pad(scored, ((0, 0), (0, module.n_hidden)), constant_values=True)
     if (network := model.network) is None:
-        model.initialize(x, noise.normal(len(x), posterior.n_latent, like=x), weight, None)
+        values = torch.from_numpy(data.values)
+        z = noise.normal(len(data), posterior.n_latent, like=values)
+        model.initialize(values, z, torch.from_numpy(data.weight[:, None] * is_scored), None)
         return
 
-    copies = min(_START_ROWS // len(x), _MAX_COPIES)
-    copies -= copies % 2 * (copies > 1)
-    # One covariance describes only rows without an experiment, so the others hardly count.
-    plain = torch.from_numpy(data.weight * data.natural.all(axis=1).clip(min=1e-3))
-    z = draw_latents(network.structure, _as_numbers(x, network), plain, copies, noise)
-    model.initialize(
-        x.repeat(copies, 1), z, weight.repeat(copies, 1) / copies, group.repeat(copies)
-    )
+    copies = int(np.clip(_COPIED_ROWS // len(data) // 2 * 2, 2, _MAX_COPIES))
+    copies = min(copies, _START_ROWS // len(data))
+    rows, n_known = np.tile(np.arange(len(data)), copies), scored.shape[1] + len(module.classes)
+    n_levels = [axis.n_levels for axis in network.axes.axes[:n_known]]
+    x, weight, is_scored = data.values[rows], data.weight[rows] / copies, is_scored[rows]
+    if module.classes:
+        shares = find_classes(network.structure, network.axes.axes[:n_known], data, scored, anchors)
+        # A row's copies share out its classes, as evenly as their number allows.
+        offset = np.random.default_rng(0).random(len(data))[rows]
+        level = (np.arange(len(rows)) // len(data) + offset) / copies
+        chosen = (shares.cumsum(axis=1)[rows, :-1] < level[:, None]).sum(axis=1)
+        x = np.hstack([x, module.combinations.numpy()[chosen]])
+    if posterior.n_latent:
+        # One covariance describes only rows without an experiment, so the others hardly count.
+        plain = weight * data.natural.all(axis=1).clip(min=1e-3)[rows]
+        known = x.copy()
+        known[:, : scored.shape[1]][(data.natural & ~scored)[rows]] = np.nan
+        x = np.hstack([x, draw_latents(network.structure, n_levels, known, plain, copies)])
+    copied = Data(x.astype(np.float32), weight, data.group[rows], np.zeros(x.shape, dtype=bool))
+    values, weights = torch.from_numpy(copied.values), torch.from_numpy(weight[:, None] * is_scored)
+    group = torch.from_numpy(copied.dense_group)
+    model.initialize(values[:, :n_known], values[:, n_known:], weights, group)
     network.set_share(0.0)
+    if module.classes and is_last:
+        vary_by_class(network, range(scored.shape[1], n_known), copied, is_scored)
     if (inverse := posterior.network) is not None:
         # The model's own draws teach the posterior, since the table may have few rows.
-        n_rows = min(100 * len(x) + 100 * network.structure.n_nodes, _START_ROWS)
-        x, z = copy.deepcopy(model).cpu().sample(n_rows, noise).tensor_split([n_columns], 1)
-        inverse.initialize(z, x, linear=True)
+        n_rows = min(40 * len(data) + 400 * network.structure.n_nodes, _START_ROWS)
+        seen, z = model.eval().sample(n_rows, noise).tensor_split([n_known], 1)
+        inverse.initialize(z, seen, linear=True)
         inverse.set_share(0.0)
         inverse.become_posterior()
-
-
-def _as_numbers(x: Tensor, network: NodewiseFlow) -> Tensor:
-    """Stand in for each categorical column by whether it has its commonest category."""
-    is_categorical = torch.tensor([axis.n_levels > 0 for axis in network.axes.axes[: x.shape[1]]])
-    return x.where(~is_categorical, (x == x.mode(0).values).to(x.dtype))

@@ -34,17 +34,19 @@ def refine(
     data: Data,
     trainer: Trainer,
     is_random: bool = False,
-) -> None:
-    """Train a whole model, and undo that unless held-out rows gain or its weights were random."""
+) -> bool:
+    """Train a whole model. Keep that, and say so, if held-out rows gain or it was random."""
     earlier = copy.deepcopy(module)
     for flow in module.flows():
         flow.resume()
     min_steps = _STEPS_FROM_RANDOM * is_random
     validation = trainer.run(module, tensors, data.weight, data.group, min_steps)
-    if validation and not is_random and not is_better(*map(validation.losses, (module, earlier))):
+    is_kept = not validation or is_random or is_better(*map(validation.losses, (module, earlier)))
+    if not is_kept:
         module.load_state_dict(earlier.state_dict())
     for flow in module.flows():
         flow.finalize()
+    return bool(is_kept)
 
 
 def shrink_networks(

@@ -19,7 +19,7 @@ class Warp:
 
     An infinite pole drops its term, and with both infinite the map is linear. Outside
     [start, stop] it goes on along its tangent, so it covers the real line and never overflows.
-    It takes arrays, and tensors with their gradients.
+    A negative scale reverses it. It takes arrays, and tensors with their gradients.
     """
 
     lower: float = -np.inf
@@ -52,8 +52,8 @@ class Warp:
     def log_slope(self, x: Array) -> Array:
         """Return the log of the derivative."""
         if self.is_linear:
-            return _library(x).full_like(x, -np.log(self.scale))
-        return _library(x).log(self._slope(x.clip(self.start, self.stop)) / self.scale)
+            return _library(x).full_like(x, -np.log(abs(self.scale)))
+        return _library(x).log(self._slope(x.clip(self.start, self.stop)) / abs(self.scale))
 
     def inverse(self, value: Array) -> Array:
         """Return the x whose image is `value`."""

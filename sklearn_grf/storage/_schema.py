@@ -6,6 +6,7 @@ The names on the left are the format. Those on the right are the code's, and may
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_grf import estimators
+from sklearn_grf.fitting import Folds
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import densities, flows, funnel, latent, nodes
 from sklearn_grf.nn.ensemble import Ensemble
@@ -31,6 +32,7 @@ MODULES: dict[str, type] = {
     "normalizing posterior": latent.NormalizingPosterior,
     "generative posterior": latent.GenerativePosterior,
     "normal posterior": latent.NormalPosterior,
+    "empty posterior": latent.EmptyPosterior,
     "one-hot": latent.OneHot,
 }
 
@@ -46,6 +48,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "ties": (Ties, "kind edges atoms excess_mass step origin strict"),
     "warp": (Warp, "lower upper start stop centre scale"),
     "squeeze": (Squeeze, "knots images sentinels"),
+    "folds": (Folds, "structure parameters moments"),
     "formula record": (Formula, "child inputs coefficients exponents"),
     "process": (Process, "directions centres whitening"),
     "uncertainty": (
@@ -70,6 +73,7 @@ _TRAINED = {
     "uncertainty": "_uncertainty",
 }
 _HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}
+_HIDDEN |= {"weighted": "_is_weighted"}
 _PREDICTOR = {
     "n_features": "n_features_in_",
     "feature_names": "feature_names_in_",
@@ -89,7 +93,9 @@ ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
         estimators.SIReNVAE,
         _TRAINED
         | _HIDDEN
-        | {"parts": "_parts", "activity": "activity_", "inactive": "inactive_latents_"},
+        | {"parts": "_parts", "activity": "activity_", "inactive": "inactive_latents_"}
+        | {"loadings": "loadings_", "explained": "_explained", "folds": "_folds"}
+        | {"linear": "_is_linear"},
     ),
     "BNInverter": (
         estimators.BNInverter,

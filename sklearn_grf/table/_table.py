@@ -82,16 +82,24 @@ class Table:
 
     @classmethod
     def of_latents(cls, supports: dict[Hashable, Any], draws: NDArray | None = None) -> "Table":
-        """Describe continuous latents with these types, at the scale of `draws` or else at 1."""
+        """Describe latents with these types, at the scale of `draws` or else at 1.
+
+        An integer in place of a type is a number of classes, which are coded from 0.
+        """
         columns: list[Number | None] = []
+        categories = [list(range(k)) if isinstance(k, int) else None for k in supports.values()]
         for j, (name, declared) in enumerate(supports.items()):
+            if categories[j]:
+                columns.append(None)
+                continue
             warp = pure_warp(*support_of(declared))
             if draws is not None:
                 check_support(draws[:, j], declared, name)
                 warp = warp.standardized(draws[:, j])
             seen = tuple(warp.inverse(np.array([-4.0, 4.0])).tolist())
             columns.append(Number(declared, Ties.none(), warp, LINE, LINE, seen, (False, False)))
-        return cls(Layout.outline(np.empty((0, len(columns))), list(supports)), columns)
+        layout = Layout.outline(np.empty((0, len(columns))), list(supports))
+        return cls(replace(layout, categories=categories), columns)
 
     def joined(self, other: "Table") -> "Table":
         """Return the description of these columns followed by the other's."""
@@ -123,7 +131,7 @@ class Table:
     def encode(self, numbers: NDArray) -> tuple[NDArray, NDArray]:
         """Return values, in float64, and what to add to their log-density (broadcastable)."""
         linear, bent, special = self._encoders
-        values, log_slope = linear(numbers), -np.log(linear.scale)
+        values, log_slope = linear(numbers), -np.log(abs(linear.scale))
         if bent or special:
             log_slope = np.tile(log_slope, (len(numbers), 1))
         for columns, warp in bent:

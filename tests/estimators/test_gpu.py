@@ -145,7 +145,6 @@ def test_a_scheduler_leaves_no_device_tensors_in_a_pickle():
     assert not device_tensors_in(model)
 
 
-@known_fault("L-BFGS reads the device at each step")
 def test_the_start_of_a_vae_seldom_waits_for_the_device(simulated_cuda):
     fitted("vae", max_epochs=0)
     assert simulated_cuda.waits.total() < 300, simulated_cuda.waits.most_common(5)

@@ -3,6 +3,7 @@
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
 from sklearn_grf.nn.latent._chains import run_chains
+from sklearn_grf.nn.latent._importance import resample
 from sklearn_grf.nn.latent._inference import Inference, KnownJoint
 from sklearn_grf.nn.latent._models import (
     N_COMPONENTS,
@@ -12,6 +13,7 @@ from sklearn_grf.nn.latent._models import (
     make_model,
 )
 from sklearn_grf.nn.latent._posteriors import (
+    EmptyPosterior,
     GenerativePosterior,
     NodewisePosterior,
     NormalizingPosterior,
@@ -25,6 +27,7 @@ __all__ = [
     "BOUNDS",
     "N_COMPONENTS",
     "Autoencoder",
+    "EmptyPosterior",
     "GenerativePosterior",
     "Inference",
     "JointModel",
@@ -38,5 +41,6 @@ __all__ = [
     "SplitModel",
     "make_model",
     "make_posterior",
+    "resample",
     "run_chains",
 ]

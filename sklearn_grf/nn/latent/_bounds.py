@@ -44,7 +44,7 @@ def lower_bound(
     path = kind == "dreg" and torch.is_grad_enabled()
     z, log_q, _ = posterior.draw(x, n_draws, noise, path, weight)
     log_weights = log_joint(z) - log_q
-    if path:
+    if path and z.requires_grad:
         shares = log_weights.detach().softmax(1)[..., None].to(z.dtype)
         z.register_hook(lambda gradient: gradient * shares)
     return log_weights.logsumexp(1) - math.log(n_draws)
@@ -59,7 +59,8 @@ def _elbo(log_joint: Callable[[Tensor], Tensor], draws: Draws) -> Tensor:
         scores = scores.maximum(scores.amax(1, keepdim=True) - 50)
         reward = (scores - scores.mean(1, keepdim=True)) * n_draws / (n_draws - 1)
         log_weights = log_weights + reward * (draws.log_choice - draws.log_choice.detach())
-        draws.z.register_hook(_limit_draws)
+        if draws.z.requires_grad:
+            draws.z.register_hook(_limit_draws)
     return log_weights.mean(1)
 
 

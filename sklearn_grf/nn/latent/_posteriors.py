@@ -34,6 +34,11 @@ class Posterior(nn.Module, ABC):
         """The Bayesian network of the latents given the columns, if the posterior is one."""
         return None
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a VAE's start leaves this posterior at its random weights."""
+        return self.network is None and self.n_latent > 0
+
     def initialize(self, z: Tensor, x: Tensor) -> None:
         """Start from rows and their latents, where that can be done in closed form."""
 
@@ -41,16 +46,22 @@ class Posterior(nn.Module, ABC):
         """Return draws with gradients. `antithetic` pairs them, which steadies their mean."""
         uniform, gaussian = self._noise(x, n_draws, noise, antithetic)
         z = self._transport(x.repeat_interleave(n_draws, 0), uniform, gaussian)
-        return z.reshape(len(x), n_draws, -1)
+        return z.reshape(len(x), n_draws, self.n_latent)
 
     def draw(
-        self, x: Tensor, n_draws: int, noise: Noise, path: bool = False, weight: Tensor | float = 1
+        self,
+        x: Tensor,
+        n_draws: int,
+        noise: Noise,
+        path: bool = False,
+        weight: Tensor | float = 1,
+        antithetic: bool = False,
     ) -> Draws:
         """Return draws and their log q, in which each latent's term counts with its `weight`.
 
         With `path`, the gradient of log q reaches the weights only through z.
         """
-        z = self.sample(x, n_draws, noise)
+        z = self.sample(x, n_draws, noise, antithetic)
         return Draws(z, self._log_q(z, x, path, weight))
 
     def draw_for_elbo(self, x: Tensor, n_draws: int, noise: Noise, weight: Tensor | float) -> Draws:
@@ -97,10 +108,16 @@ class NodewisePosterior(Posterior):
         return self.flow.log_prob(z, x)
 
     def draw(
-        self, x: Tensor, n_draws: int, noise: Noise, path: bool = False, weight: Tensor | float = 1
+        self,
+        x: Tensor,
+        n_draws: int,
+        noise: Noise,
+        path: bool = False,
+        weight: Tensor | float = 1,
+        antithetic: bool = False,
     ) -> Draws:
         if torch.is_grad_enabled() or isinstance(weight, Tensor):
-            return super().draw(x, n_draws, noise, path, weight)
+            return super().draw(x, n_draws, noise, path, weight, antithetic)
         # Without gradients, each network can run once for both the draw and its density.
         tiles = []
 
@@ -109,7 +126,7 @@ class NodewisePosterior(Posterior):
             tiles.append(given.log_density(position).sum(0))
             return position
 
-        z = self._descend(step, x, n_draws, noise)
+        z = self._descend(step, x, n_draws, noise, antithetic)
         return Draws(z, torch.cat(tiles).view(-1, len(x), n_draws).sum(0))
 
     def draw_for_elbo(self, x: Tensor, n_draws: int, noise: Noise, weight: Tensor | float) -> Draws:
@@ -122,19 +139,41 @@ class NodewisePosterior(Posterior):
             return super().draw_for_elbo(x, n_draws, noise, weight)
         choices = []
 
-        def step(_: Mechanisms, given: Mixture, uniform: Tensor, gaussian: Tensor) -> Tensor:
-            choices.append(given.log_choice(uniform).sum(0))
-            return given.draw(uniform, gaussian)
+        def step(part: Mechanisms, given: Mixture, uniform: Tensor, gaussian: Tensor) -> Tensor:
+            position = given.draw(uniform, gaussian)
+            own = given.log_density(position) if part.is_categorical else given.log_choice(uniform)
+            choices.append(own.sum(0))
+            return position
 
         z = self._descend(step, x, n_draws, noise)
         log_choice = torch.stack(choices).sum(0).view(z.shape[:2])
         return Draws(z, self._log_q(z, x, True, weight), log_choice)
 
     def _descend(
-        self, step: Callable[..., Tensor], x: Tensor, n_draws: int, noise: Noise
+        self,
+        step: Callable[..., Tensor],
+        x: Tensor,
+        n_draws: int,
+        noise: Noise,
+        antithetic: bool = False,
     ) -> Tensor:
-        tables, context = self._noise(x, n_draws, noise, False), x.repeat_interleave(n_draws, 0)
+        tables, context = (
+            self._noise(x, n_draws, noise, antithetic),
+            x.repeat_interleave(n_draws, 0),
+        )
         return self.flow.descend(step, tables, context).reshape(len(x), n_draws, -1)
+
+    def _noise(
+        self, x: Tensor, n_draws: int, noise: Noise, antithetic: bool
+    ) -> tuple[Tensor, Tensor]:
+        uniform, gaussian = super()._noise(x, n_draws, noise, antithetic)
+        if antithetic and any(axis.n_levels for axis in self.flow.axes.axes[: self.n_latent]):
+            # Pairs hardly steady the count of a class, but strata do.
+            ranks = uniform.view(len(x), n_draws, -1).argsort(1).argsort(1).flatten(0, 1)
+            uniform = (
+                ranks + noise.uniform(len(x), n_draws, self.n_latent, like=x).flatten(0, 1)
+            ) / n_draws
+        return uniform, gaussian
 
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
         def step(_: Mechanisms, given: Mixture, *noise: Tensor) -> Tensor:
@@ -142,6 +181,22 @@ class NodewisePosterior(Posterior):
             return given.reparameterize(position) if position.requires_grad else position
 
         return self.flow.descend(step, [uniform, gaussian], x)
+
+
+class EmptyPosterior(Posterior):
+    """The posterior of no latents, for a model whose hidden nodes are all summed out."""
+
+    n_latent = 0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.config: dict = {}
+
+    def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
+        return z
+
+    def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
+        return gaussian
 
 
 class OneHot(nn.Module):
@@ -206,9 +261,15 @@ class GenerativePosterior(Posterior):
         self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
 
     def draw(
-        self, x: Tensor, n_draws: int, noise: Noise, path: bool = False, weight: Tensor | float = 1
+        self,
+        x: Tensor,
+        n_draws: int,
+        noise: Noise,
+        path: bool = False,
+        weight: Tensor | float = 1,
+        antithetic: bool = False,
     ) -> Draws:
-        gaussian = self._noise(x, n_draws, noise, False)[1].requires_grad_(path)
+        gaussian = self._noise(x, n_draws, noise, antithetic)[1].requires_grad_(path)
         z, log_diagonal = self.flow(gaussian, self.indicators(x).repeat_interleave(n_draws, 0))
         log_q = ((normal.log_density(gaussian) - log_diagonal) * weight).sum(1)
         drawn, log_q = z.reshape(len(x), n_draws, -1), log_q.view(len(x), n_draws)
@@ -279,10 +340,13 @@ def make_posterior(
     *,
     generative: bool = True,
     n_components: int = 8,
+    latent_axes: Sequence[Axis] | None = None,
 ) -> Posterior:
     """Build the posterior that `kind` names, on a structure whose context has these `axes`."""
+    if not structure.n_nodes:
+        return EmptyPosterior()
     if factorises(kind):
-        all_axes = [*[Axis()] * structure.n_nodes, *axes]
+        all_axes = [*(latent_axes or [Axis()] * structure.n_nodes), *axes]
         flow = NodewiseFlow(structure, architecture, generator, all_axes, n_components)
         return NodewisePosterior(flow)
     indicators = OneHot(axes)

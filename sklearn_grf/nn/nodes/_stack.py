@@ -1,5 +1,6 @@
 """The weights of one small model per node, stacked so that nodes share each matrix product."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
@@ -281,6 +282,16 @@ class Stack(nn.Module):
             self._set_noise(
                 place, fit_components(residual[i], sample.weight[i], tail[i].item(), limit)
             )
+
+    @torch.no_grad()
+    def sharpen(self, index: slice, features: Tensor, change: Tensor, n_rows: float) -> None:
+        """Add a line in some features to a started node's log-precision, through its network.
+
+        The heavy tail, which stood in for the uneven spread, keeps one row's worth.
+        """
+        self.skip[index, 1, features] += change / self.rates[1]
+        self.start_tail[index] = -math.log(n_rows + 1)
+        self.share[index], self.fade[index], self.unit[index] = 1, 0, self.scale[index]
 
     def _set_noise(self, place: int, fit: Components | None) -> None:
         """Share a node's components among the fitted ones, and let the network split them."""
