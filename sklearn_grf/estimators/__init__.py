@@ -1,5 +1,6 @@
 """The scikit-learn estimators. Import them from `sklearn_grf`."""
 
+from sklearn_grf.estimators._calibration import lost_log_joint
 from sklearn_grf.estimators._conditional import ConditionalDistribution
 from sklearn_grf.estimators._density import GraphicalFlowDensity
 from sklearn_grf.estimators._effect import CausalEffect
@@ -24,4 +25,5 @@ __all__ = [
     "GraphicalRegressor",
     "SIReNVAE",
     "TargetNetwork",
+    "lost_log_joint",
 ]

@@ -17,13 +17,18 @@ from sklearn_grf.estimators._base import (
     to_numpy,
     weighted_mean,
 )
-from sklearn_grf.estimators._latent import PosteriorMixin
-from sklearn_grf.estimators._parameters import check_choice, check_count, documented
+from sklearn_grf.estimators._calibration import CalibrationMixin, raw_numbers
+from sklearn_grf.estimators._parameters import check_choice, check_count, check_flag, documented
 from sklearn_grf.estimators._query import Query
-from sklearn_grf.fitting import PosteriorProblem, fit_posterior, train_posterior
+from sklearn_grf.fitting import (
+    PosteriorProblem,
+    fit_posterior,
+    known_joint,
+    train_posterior,
+)
 from sklearn_grf.graph import invert_dag
-from sklearn_grf.nn.flows import FLOWS
-from sklearn_grf.nn.latent import Inference, KnownJoint
+from sklearn_grf.nn.flows import FLOWS, factorises
+from sklearn_grf.nn.latent import Inference
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
 from sklearn_grf.table import Data, Layout, column_labels
 from sklearn_grf.training import Trainer
@@ -34,11 +39,14 @@ _ELBO_DRAWS = 32
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class BNInverter(PosteriorMixin, GraphicalEstimator):
+class BNInverter(CalibrationMixin, GraphicalEstimator):
     """The posterior of a known network's hidden nodes, learnt once for all observations.
 
     The posterior is a flow on the faithful inverse of the graph. The network is given by its
     log-density, by simulations of it, or by both. To learn the network too, use `SIReNVAE`.
+
+    With `log_joint`, each row's draws are corrected by importance sampling, or where that fails by
+    sequential Monte Carlo. Without it, a row that is unlike all training rows is refused.
 
     Parameters
     ----------
@@ -47,13 +55,15 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
     log_joint : callable, default=None
         Maps a dict from each node's name to a float64 tensor, all of one shape, to the joint
         log-density, a tensor of that shape with gradients. A category comes as its position
-        among the column's sorted categories.
+        among the column's sorted categories, and a discrete latent as its code.
     flow : {"nodewise", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
         The kind of flow.
     objective : {"auto", "elbo", "likelihood", "symmetric"}, default="auto"
         "elbo" needs `log_joint`, and ignores y. "likelihood" maximises log q(y | X), and
         "symmetric" the mean of the two. "auto" is "elbo" if `log_joint` is given, and else
         "likelihood".
+    extrapolate : bool, default=False
+        Whether to answer a row that is unlike all training rows, where there is no `log_joint`.
     $column_types
     $training
 
@@ -81,6 +91,7 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
     log_joint: Any = None
     flow: str = "nodewise"
     objective: str = "auto"
+    extrapolate: bool = False
 
     _missing_advice = (
         "BNInverter needs every observed node: impute first, or make the node a latent."
@@ -107,7 +118,7 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
 
     @documented
     def predict(self, X: Any) -> NDArray:
-        """Return the posterior means, in the shape that y had.
+        """Return the posterior means and the likeliest classes, in the shape that y had.
 
         Parameters
         ----------
@@ -117,7 +128,10 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
         -------
         ndarray of shape (n_samples, n_latent) or (n_samples,)
         """
-        means = self._posterior_means(X)
+        means, codes = self._posterior_means(X), self._latents.layout.categories
+        parts = np.split(means, np.cumsum([len(own or [0]) for own in codes])[:-1], axis=1)
+        pairs = zip(parts, codes, strict=True)
+        means = np.column_stack([part.argmax(axis=1) if own else part for part, own in pairs])
         return means[:, 0] if self._y_was_flat else means
 
     @available_if(lambda self: self.log_joint is not None)
@@ -134,15 +148,12 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
         ndarray of shape (n_samples,)
         """
         X = self._checked(X)
-        joint = KnownJoint(self.log_joint, self._table.layout.labels, self._latents.warps)
+        joint = known_joint(self.log_joint, self._table, self._latents)
 
         def elbo(module: Inference, chunk: Chunk) -> NDArray:
-            x, numbers = (
-                chunk.values,
-                chunk.values.new_tensor(np.array(chunk.numbers), dtype=torch.float64),
-            )
+            x, inference = chunk.values, Inference(module.posterior, joint)
             noise = KeyedNoise.of_rows(x, self._seed)
-            return to_numpy(Inference(module.posterior, joint).elbo(x, numbers, _ELBO_DRAWS, noise))
+            return to_numpy(inference.elbo(x, raw_numbers(chunk), _ELBO_DRAWS, noise))
 
         return self._evaluate(X, elbo, self._cost(_ELBO_DRAWS))
 
@@ -215,10 +226,8 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
             raise ValueError(f"evidence must give every observed node, and lacks {lacking[:10]}.")
         x = torch.from_numpy(query.evidence_row()).to(self._device())
         numbers = np.concatenate([query.evidence[j] for j in range(x.shape[1])])[None]
-        noise, row = (
-            FreshNoise(draw_seed(random_state), x.device),
-            Chunk(slice(0, 1), numbers, x, numbers),
-        )
+        row = Chunk(slice(0, 1), numbers, x, np.zeros(1))
+        noise = FreshNoise(draw_seed(random_state), x.device)
         with torch.no_grad():
             z = self._draw_latents(self._module(x.dtype), row, n_samples, noise)
         return layout.of_numbers(self.latent_names_).write(self._decode_latents(z)[0])
@@ -236,6 +245,7 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("flow", self.flow, FLOWS)
+        check_flag("extrapolate", self.extrapolate)
         check_choice("objective", self.objective, ("auto", "elbo", "likelihood", "symmetric"))
         if not callable(self.log_joint) and (self.log_joint, self._objective()) != (
             None,
@@ -254,6 +264,8 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
             raise ValueError("With dag=None, name the hidden nodes of log_joint in latent=[...].")
         self._bind_latent(dag, labels, n_columns, _names_in(y) if simulated else [], known=True)
         self.inverse_dag_ = invert_dag(self.dag_, self.latent_names_)
+        if not factorises(self.flow) and any(isinstance(k, int) for k in self._supports().values()):
+            raise ValueError(f'flow={self.flow!r} has no discrete latents. Use flow="nodewise".')
         self._y_was_flat = simulated and np.asarray(y).ndim == 1
         self._flow, self._generative = self.flow, self._objective() != "likelihood"
 
@@ -271,10 +283,12 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
     def _fit_module(self, data: Data, trainer: Trainer) -> Inference:
         problem = self._problem(data)
         module, self._latents = fit_posterior(lambda: self._placed(self._build()), problem, trainer)
+        self._set_domain(problem.columns)
         return module
 
     def _train_further(self, data: Data, trainer: Trainer) -> None:
-        train_posterior(self.module_, self._latents, self._problem(data), trainer)
+        train_posterior(self.module_, self._latents, problem := self._problem(data), trainer)
+        self._set_domain(problem.columns)
 
     def _problem(self, data: Data) -> PosteriorProblem:
         log_joint = None if self._objective() == "likelihood" else self.log_joint
@@ -296,6 +310,11 @@ class BNInverter(PosteriorMixin, GraphicalEstimator):
         check_consistent_length(X, y)
         if (y := y.reshape(len(y), -1)).shape[1] != len(names):
             raise ValueError(f"y has {y.shape[1]} columns, but the latents are {names}.")
+        for own, (name, size) in zip(y.T, self._supports().items(), strict=True):
+            if isinstance(size, int) and len(wrong := np.setdiff1d(own, range(size))):
+                raise ValueError(
+                    f"y has {wrong[0]:g} for {name!r}, whose {size} classes are coded from 0."
+                )
         return y
 
 

@@ -20,8 +20,8 @@ from sklearn_grf.nn.latent import Posterior, make_posterior, resample
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.table import Table, check_type
 
-# A posterior mean is that of this many draws, in antithetic pairs.
-_MEAN_DRAWS = 64
+# A posterior mean is that of this many draws, in antithetic pairs. Counting classes takes more.
+_MEAN_DRAWS, _CLASS_DRAWS = 64, 512
 # Draws are chosen from at least this many weighted ones, and from so many for each.
 _LEAST_POOL, _POOL_PER_DRAW = 64, 2
 
@@ -51,9 +51,12 @@ class PosteriorMixin(TransformerMixin, Mixin):
         return self._posterior_means(X)
 
     def _posterior_means(self, X: Any) -> NDArray:
+        X = self._checked(X)
+        n_draws = _CLASS_DRAWS if self.module_.posterior.has_classes else _MEAN_DRAWS
+
         def mean(module: Any, chunk: Chunk) -> NDArray:
             noise = KeyedNoise.of_rows(chunk.values, self._seed)
-            z, weights = self._weighted_latents(module, chunk, _MEAN_DRAWS, noise, antithetic=True)
+            z, weights = self._weighted_latents(module, chunk, n_draws, noise, antithetic=True)
             latents = np.moveaxis(self._decode_latents(z), 2, 0)
             parts = [
                 own[..., None] if codes is None else own[..., None] == codes
@@ -61,7 +64,7 @@ class PosteriorMixin(TransformerMixin, Mixin):
             ]
             return (to_numpy(weights)[:, None] @ np.concatenate(parts, 2, dtype=float))[:, 0]
 
-        return self._evaluate(self._checked(X), mean, self._cost(_MEAN_DRAWS))
+        return self._evaluate(X, mean, self._cost(n_draws))
 
     @documented
     def sample_posterior(self, X: Any, n_samples: int = 1, random_state: Any = None) -> NDArray:

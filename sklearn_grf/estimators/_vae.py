@@ -234,7 +234,8 @@ class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
         self._parts, classes = self._name_parts(), self._classes()
         if classes and not self._takes_missing():
             raise ValueError(
-                f"The hidden class {next(iter(classes))!r} cannot be summed out. {self._network_advice}"
+                f"The hidden class {next(iter(classes))!r} cannot be summed out. "
+                + self._network_advice
             )
         if (count := math.prod(classes.values())) > MAX_COMBINATIONS:
             raise ValueError(

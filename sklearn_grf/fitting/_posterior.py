@@ -11,9 +11,11 @@ from torch import Tensor
 
 from sklearn_grf.fitting._network import fit_network
 from sklearn_grf.fitting._selection import refine
+from sklearn_grf.nn import normal
 from sklearn_grf.nn.densities import NetworkDensity
 from sklearn_grf.nn.latent import Inference, KnownJoint, run_chains
 from sklearn_grf.nn.noise import FreshNoise
+from sklearn_grf.nn.warp import Warp
 from sklearn_grf.table import Data, Table
 from sklearn_grf.training import Trainer
 
@@ -60,7 +62,14 @@ class PosteriorProblem:
     def joint(self, latents: Table) -> KnownJoint:
         """Return the log-joint as a density of these standardised latents."""
         assert self.log_joint is not None
-        return KnownJoint(self.log_joint, self.table.layout.labels, latents.warps)
+        return known_joint(self.log_joint, self.table, latents)
+
+
+def known_joint(log_joint: Callable, table: Table, latents: Table) -> KnownJoint:
+    """Return a user's function as a density of standardised latents and the codes of classes."""
+    warps = {name: latents.warps.get(name, Warp()) for name in latents.layout.labels}
+    n_levels = [axis.n_levels for axis in latents.axes()]
+    return KnownJoint(log_joint, table.layout.labels, warps, n_levels)
 
 
 def fit_posterior(
@@ -139,9 +148,11 @@ def _explore(problem: PosteriorProblem, rows: NDArray, trainer: Trainer) -> NDAr
     """Return a rough draw of the latents for each of some rows."""
     unscaled, seen = Table.of_latents(problem.supports), _raw(problem, rows, trainer)
     joint, noise = problem.joint(unscaled), FreshNoise(trainer.seed, seen.device)
-    start = noise.normal(len(rows), 1, len(problem.supports), like=seen)
+    n_levels = seen.new_tensor(joint.n_levels)
+    start = noise.normal(len(rows), 1, len(n_levels), like=seen)
+    start = start.where(n_levels == 0, (normal.cdf(start) * n_levels).floor().minimum(n_levels - 1))
     joint.check(seen, start)
-    return _decoded(unscaled, run_chains(lambda z: joint(seen, z), start, noise)[:, 0])
+    return _decoded(unscaled, run_chains(lambda z: joint(seen, z), start, n_levels, noise)[:, 0])
 
 
 def _resample(

@@ -11,7 +11,7 @@ from sklearn_grf.plot._calibration import plot_calibration
 from sklearn_grf.plot._effects import plot_dose_response, plot_effects, plot_overlap
 from sklearn_grf.plot._graphs import plot_blame, plot_dag, plot_inverse
 from sklearn_grf.plot._history import plot_history
-from sklearn_grf.plot._latents import plot_activity, plot_mutual_information
+from sklearn_grf.plot._latents import plot_activity, plot_mutual_information, plot_ranks
 from sklearn_grf.plot._samples import plot_samples
 
 __all__ = [
@@ -25,5 +25,6 @@ __all__ = [
     "plot_inverse",
     "plot_mutual_information",
     "plot_overlap",
+    "plot_ranks",
     "plot_samples",
 ]

@@ -5,10 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
+from scipy.stats import binom
 
 from sklearn_grf.graph import as_dag
-from sklearn_grf.plot._axes import draw_matrix, inches_for, make_axes, name_ticks
+from sklearn_grf.plot._axes import AS_TYPED, draw_matrix, inches_for, make_axes, name_ticks
 from sklearn_grf.plot._inputs import fitted
+
+_N_BINS, _PANELS_PER_ROW = 10, 4
+# The chance that any bar of a right posterior leaves the band.
+_LEVEL = 0.05
 
 
 def plot_activity(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -35,6 +41,41 @@ def plot_activity(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="activity, Var(E[z | x]) / Var(z)")
     name_ticks(ax.yaxis, names)
     return ax
+
+
+def plot_ranks(model: Any, X: Any, y: Any, *, axes: Any = None) -> NDArray:
+    """Show whether a posterior is calibrated, by the ranks of simulated latents among its draws.
+
+    Each tenth of the posterior should hold the truth in 10% of the rows. Under a right posterior
+    all bars end within the grey band 19 times in 20, and any other is red. High ends mean that it
+    is too sure, a high middle too unsure, and a slope that it is biased.
+
+    Parameters
+    ----------
+    model : BNInverter
+        A fitted model.
+    X, y : array-like or frame
+        New simulations, as for its `posterior_ranks`.
+    axes : sequence of matplotlib.axes.Axes, default=None
+        Where to draw, with one for each latent. None makes a figure that fits them.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes, of shape (n_latent,)
+    """
+    model = fitted(model, "posterior_ranks", "BNInverter")
+    ranks, names = model.posterior_ranks(X, y, random_state=0), model.latent_names_
+    n_rows, width = len(ranks), min(len(names), _PANELS_PER_ROW)
+    band = np.array(binom.interval(1 - _LEVEL / _N_BINS / len(names), n_rows, 1 / _N_BINS))
+    axes = make_axes(axes, (0.6 + 2.7 * width, 2.5 * -(-len(names) // width)), len(names), width)
+    for number, (ax, name, own) in enumerate(zip(axes, names, ranks.T, strict=True)):
+        counts, edges = np.histogram(own, _N_BINS, (0, 1))
+        colours = np.where((band[0] <= counts) & (counts <= band[1]), "C0", "C3")
+        ax.axhspan(*100 * band / n_rows, color="0.85", zorder=0)
+        ax.bar(edges[:-1] + 0.5 / _N_BINS, 100 * counts / n_rows, 0.7 / _N_BINS, color=colours)
+        ax.set(xlim=(0, 1), xlabel="rank of the truth", ylabel="% of rows" * (number % width == 0))
+        ax.set_title(str(name), **AS_TYPED)
+    return axes
 
 
 def plot_mutual_information(matrix: Any, dag: Any = None, *, ax: Axes | None = None) -> Axes:

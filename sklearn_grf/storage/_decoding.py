@@ -12,6 +12,7 @@ import sklearn
 import torch
 from numpy.typing import NDArray
 
+from sklearn_grf.estimators import lost_log_joint
 from sklearn_grf.nn.flows import Architecture
 from sklearn_grf.storage._encoding import SEQUENCES, own_arrays
 from sklearn_grf.storage._schema import ESTIMATORS, MODULES, RECORDS
@@ -80,7 +81,7 @@ class Decoder:
         if name == "decoder":
             raise ValueError(_advice(name))
         warnings.warn(_advice(name), UserWarning, stacklevel=2)
-        return _lost_log_joint if name == "log_joint" else None
+        return lost_log_joint if name == "log_joint" else None
 
     def check_size(self, value: Any) -> None:
         """Refuse a size that the file's arrays could not fill, before a module allocates it."""
@@ -131,7 +132,3 @@ def _advice(name: str) -> str:
         f"This model was fitted with {name}, which is code, and a model file holds none. Supply "
         f"it again: sklearn_grf.load(path, {name}=...)."
     )
-
-
-def _lost_log_joint(nodes: Any) -> Any:
-    raise ValueError(_advice("log_joint"))

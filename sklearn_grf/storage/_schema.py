@@ -6,7 +6,7 @@ The names on the left are the format. Those on the right are the code's, and may
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_grf import estimators
-from sklearn_grf.fitting import Folds
+from sklearn_grf.fitting import Domain, Folds
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import densities, flows, funnel, latent, nodes
 from sklearn_grf.nn.ensemble import Ensemble
@@ -48,6 +48,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "ties": (Ties, "kind edges atoms excess_mass step origin strict"),
     "warp": (Warp, "lower upper start stop centre scale"),
     "squeeze": (Squeeze, "knots images sentinels"),
+    "domain": (Domain, "centre directions variances radius"),
     "folds": (Folds, "structure parameters moments"),
     "formula record": (Formula, "child inputs coefficients exponents"),
     "process": (Process, "directions centres whitening"),
@@ -99,7 +100,10 @@ ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
     ),
     "BNInverter": (
         estimators.BNInverter,
-        _TRAINED | _HIDDEN | {"flow": "_flow", "generative": "_generative", "flat": "_y_was_flat"},
+        _TRAINED
+        | _HIDDEN
+        | {"flow": "_flow", "generative": "_generative", "flat": "_y_was_flat"}
+        | {"domain": "_domain"},
     ),
     "GraphicalRegressor": (estimators.GraphicalRegressor, _PREDICTOR),
     "GraphicalClassifier": (estimators.GraphicalClassifier, _PREDICTOR | {"classes": "classes_"}),

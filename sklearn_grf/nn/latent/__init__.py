@@ -3,6 +3,7 @@
 from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
 from sklearn_grf.nn.latent._chains import run_chains
+from sklearn_grf.nn.latent._correction import corrected
 from sklearn_grf.nn.latent._importance import resample
 from sklearn_grf.nn.latent._inference import Inference, KnownJoint
 from sklearn_grf.nn.latent._models import (
@@ -39,6 +40,7 @@ __all__ = [
     "OneHot",
     "Posterior",
     "SplitModel",
+    "corrected",
     "make_model",
     "make_posterior",
     "resample",

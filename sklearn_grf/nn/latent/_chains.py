@@ -17,25 +17,31 @@ _N_STEPS = 10
 _INVERSE_TEMPERATURES = [0.003] * 15 + torch.logspace(-2.5, 0, 60).tolist() + [1.0] * 25
 
 
-def run_chains(log_density: Callable[[Tensor], Tensor], start: Tensor, noise: Noise) -> Tensor:
-    """Return the last state of chains that begin at `start`, of shape (n_rows, 1, n_latent)."""
+def run_chains(
+    log_density: Callable[[Tensor], Tensor], start: Tensor, n_levels: Tensor, noise: Noise
+) -> Tensor:
+    """Return the last state of chains that begin at `start`, of shape (n_rows, 1, n_latent).
+
+    A discrete latent, whose `n_levels` is not 0, moves by Metropolis steps between trajectories.
+    """
+    is_number, n_switches = n_levels == 0, 2 * int(n_levels.count_nonzero())
 
     def evaluate(z: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():
             z = z.detach().requires_grad_()
-            value = log_density(z)
+            value = log_density(z) + 0 * z.sum(2)  # which has a gradient even if all are discrete
             (gradient,) = torch.autograd.grad(value.sum(), z)
-        return value.detach()[..., None], gradient.nan_to_num(0, 0, 0)
+        return value.detach()[..., None], gradient.nan_to_num(0, 0, 0) * is_number
 
     z, (value, gradient) = start, evaluate(start)
     stride, scale = torch.full_like(value, 0.3), torch.ones_like(z[0, 0])
     for number, beta in enumerate(_INVERSE_TEMPERATURES):
         # A latent's scale is that of a nudge which changes its gradient by one over that scale.
-        nudged = evaluate(z + scale * noise.normal(*z.shape, like=z))[1]
+        nudged = evaluate(z + scale * is_number * noise.normal(*z.shape, like=z))[1]
         stiffness = (beta * scale * (nudged - gradient)[:, 0].abs()).quantile(0.7, dim=0)
         scale = scale * stiffness.rsqrt().clamp(0.01, 3)
 
-        step = stride * scale * (0.5 + noise.uniform(*value.shape, like=z))
+        step = stride * scale * is_number * (0.5 + noise.uniform(*value.shape, like=z))
         kick, momentum = 0.5 * beta * step, noise.normal(*z.shape, like=z)
         energy = 0.5 * momentum.square().sum(2, keepdim=True) - beta * value
         new, new_value, new_gradient = z, value, gradient
@@ -49,4 +55,16 @@ def run_chains(log_density: Callable[[Tensor], Tensor], start: Tensor, noise: No
         z, gradient = new.where(taken, z), new_gradient.where(taken, gradient)
         value = new_value.where(taken, value)
         stride = stride * torch.where(taken, *((1.4, 0.4) if number < 15 else (1.08, 0.75)))
+        for _ in range(n_switches):
+            new_value, new_gradient = evaluate(new := switch_classes(z, n_levels, noise))
+            taken = noise.uniform(*value.shape, like=z).log() < beta * (new_value - value)
+            z, gradient = new.where(taken, z), new_gradient.where(taken, gradient)
+            value = new_value.where(taken, value)
     return z
+
+
+def switch_classes(z: Tensor, n_levels: Tensor, noise: Noise) -> Tensor:
+    """Propose a uniform code for one discrete latent of each draw, chosen at random."""
+    rank, code = noise.uniform(*z.shape, 2, like=z).unbind(3)
+    rank = rank * (n_levels > 0)
+    return (code * n_levels).floor().where(rank == rank.amax(2, keepdim=True), z)

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from sklearn_grf.nn.noise import Noise
 
-# Flattened weights are worth at least this share of their draws.
-_LEAST_SHARE = 0.1
+#: Flattened weights are worth at least this share of their draws.
+LEAST_SHARE = 0.1
 _N_BISECTIONS = 10
 
 
@@ -30,7 +30,7 @@ def largest_power(log_weights: Tensor, share: float) -> Tensor:
 def flattened(log_weights: Tensor) -> Tensor:
     """Return normalised weights, drawn towards equal ones where a few draws would take them all."""
     log_weights = log_weights.nan_to_num(-1e30, -1e30, -1e30)
-    return (largest_power(log_weights, _LEAST_SHARE) * log_weights).softmax(1)
+    return (largest_power(log_weights, LEAST_SHARE) * log_weights).softmax(1)
 
 
 def resample(draws: Tensor, weights: Tensor, n_draws: int, noise: Noise) -> Tensor:

@@ -27,6 +27,8 @@ class KnownJoint:
     function: Callable[[dict[Hashable, Tensor]], Tensor]
     columns: Sequence[Hashable]
     latents: dict[Hashable, Warp]
+    #: For each latent, the number of its classes, or 0.
+    n_levels: Sequence[int]
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self  # the user's function may hold anything, and is never trained
@@ -75,7 +77,7 @@ class KnownJoint:
                 f"log_joint returned {'NaN' if result[bad][0].isnan() else 'infinity'} at {at}. "
                 + _SUPPORT
             )
-        if not result.requires_grad:
+        if not result.requires_grad and not all(self.n_levels):
             raise ValueError(
                 "log_joint has no gradient in the latents. Compute it with torch operations on "
                 "the tensors that it is given."

@@ -28,6 +28,8 @@ class Posterior(nn.Module, ABC):
     """A distribution of standardised latents for each row."""
 
     n_latent: int
+    #: Whether any latent is discrete.
+    has_classes = False
 
     @property
     def network(self) -> NodewiseFlow | None:
@@ -99,6 +101,7 @@ class NodewisePosterior(Posterior):
         super().__init__()
         self.config = {"flow": flow}
         self.flow, self.n_latent = flow, flow.structure.n_nodes
+        self.has_classes = any(axis.n_levels for axis in flow.axes.axes[: self.n_latent])
 
     @property
     def network(self) -> NodewiseFlow:
@@ -167,7 +170,7 @@ class NodewisePosterior(Posterior):
         self, x: Tensor, n_draws: int, noise: Noise, antithetic: bool
     ) -> tuple[Tensor, Tensor]:
         uniform, gaussian = super()._noise(x, n_draws, noise, antithetic)
-        if antithetic and any(axis.n_levels for axis in self.flow.axes.axes[: self.n_latent]):
+        if antithetic and self.has_classes:
             # Pairs hardly steady the count of a class, but strata do.
             ranks = uniform.view(len(x), n_draws, -1).argsort(1).argsort(1).flatten(0, 1)
             uniform = (
