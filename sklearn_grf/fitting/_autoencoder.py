@@ -35,7 +35,7 @@ def fit_autoencoder(
 ) -> bool:
     """Start an untrained autoencoder on the CPU, and return whether training then changed it.
 
-    It ends on the trainer's device. `anchors` are the columns that order the hidden classes.
+    Only training moves it to the device. `anchors` are the columns that order the hidden classes.
     """
     network, settings = module.network, trainer.settings
     is_random = network is None or module.posterior.is_random
@@ -52,10 +52,9 @@ def fit_autoencoder(
     steps = [Step(start, _FEW_ROWS)] * _EM_ROUNDS
     start(stochastic_em(data, steps, 0) if is_drawn.any() else hot_deck(data, 0), is_last=True)
     is_asked = settings.max_epochs is not None or settings.callbacks
-    is_needed = is_random or is_asked or _start_is_refuted(module, data)
-    module.to(settings.device)
-    if not is_needed:
+    if not is_random and (settings.max_epochs == 0 or not (is_asked or _is_refuted(module, data))):
         return False
+    module.to(settings.device)
     has_changed = False
     if not data.observed.all():
         pilot = trainer.preliminary(patience=_PILOT_PATIENCE)
@@ -87,7 +86,7 @@ def posterior_draws(module: Autoencoder, data: Data) -> NDArray:
     return np.concatenate(parts)
 
 
-def _start_is_refuted(module: Autoencoder, data: Data) -> bool:
+def _is_refuted(module: Autoencoder, data: Data) -> bool:
     rows = data[: _TESTED_ROWS if data.observed.all() else _FEW_ROWS]
     return departs(cast(NodewiseFlow, module.network), posterior_draws(module, rows), rows)
 

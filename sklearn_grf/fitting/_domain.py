@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
@@ -33,7 +34,8 @@ class Domain(NamedTuple):
 
     @classmethod
     def of(cls, x: NDArray) -> "Domain":
-        """Fit the shape to half of some rows in random order, and the size to all of them."""
+        """Fit the shape to half of the distinct rows, and the size to all of them."""
+        x = x[~pd.DataFrame(x).duplicated().to_numpy()]
         half = x[: min((len(x) + 1) // 2, _ROWS)].astype(np.float64)
         centre, size = half.mean(axis=0), min(x.shape[1], _MAX_DIRECTIONS, len(half))
         _, values, directions = randomized_svd(half - centre, size, random_state=0)

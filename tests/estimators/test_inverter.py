@@ -1,5 +1,7 @@
 """Amortised inference, against closed forms and quadrature."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,3 +132,85 @@ def test_a_joint_written_with_numpy_is_told_to_use_torch():
     inverter = BNInverter([("z", "x")], log_joint=lambda nodes: np.sin(nodes["z"] - nodes["x"]))
     with pytest.raises(RuntimeError, match="must use torch operations"):
         inverter.fit(PAIR[["x"]])
+
+
+def count_joint(nodes):
+    rate = nodes["rate"]
+    return (1 + nodes["count"]) * rate.log() - 4 * rate  # Gamma(2, 1), and Poisson(3 rate)
+
+
+@pytest.fixture(scope="module")
+def counter():
+    rng = np.random.default_rng(0)
+    rate = rng.gamma(2, size=500)
+    inverter = BNInverter([("rate", "count")], latent={"rate": "positive"}, objective="likelihood")
+    inverter.set_params(max_epochs=2, random_state=0)
+    return inverter.fit(pd.DataFrame({"count": rng.poisson(3 * rate)}), rate)
+
+
+def test_a_far_value_is_refused_by_name_unless_asked_for(counter):
+    rows = pd.DataFrame({"count": [4, 1000]})
+    with pytest.raises(ValueError, match=r"position 1 .*'count' is 1000.*extrapolate=True"):
+        counter.transform(rows)
+    with pytest.raises(ValueError, match="'count' is 1000"):
+        counter.sample(evidence={"count": 1000})
+    assert copy.copy(counter).set_params(extrapolate=True).transform(rows).shape == (2, 1)
+
+
+def test_a_row_whose_values_do_not_go_together_is_refused():
+    rows = pd.DataFrame({"a": PAIR.z, "b": PAIR.z + 0.02 * (PAIR.x - PAIR.z)})
+    inverter = BNInverter([("z", "a"), ("z", "b")], max_epochs=0, random_state=0).fit(rows, PAIR.z)
+    assert inverter.predict(pd.DataFrame({"a": [2.0], "b": [2.0]})) == pytest.approx(2, abs=0.1)
+    with pytest.raises(ValueError, match="do not go together"):
+        inverter.predict(pd.DataFrame({"a": [2.0], "b": [-2.0]}))
+
+
+def test_a_known_joint_corrects_rows_at_any_distance(counter):
+    inverter = copy.copy(counter).set_params(log_joint=count_joint)
+    rows = pd.DataFrame({"count": [0, 5, 40, 100, 1000, 10**6]})
+    exact = stats.gamma(2 + rows.to_numpy(), scale=1 / 4)
+    assert np.abs((inverter.transform(rows) - exact.mean()) / exact.std()).max() < 0.4
+    assert_allclose(inverter.sample_posterior(rows, 1000, 0).std(1), exact.std(), rtol=0.12)
+    assert_allclose(inverter.transform(rows[4:5]), inverter.transform(rows)[4:5])
+
+
+def mixed_rows(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    kind, (u, noise) = rng.choice(3, n_rows, p=[0.5, 0.3, 0.2]), rng.normal(size=(2, n_rows))
+    return pd.DataFrame({"x": 2 * kind + u + noise / 2}), pd.DataFrame({"kind": kind, "u": u})
+
+
+def mixed_joint(nodes):
+    prior = torch.tensor([0.5, 0.3, 0.2]).log()[nodes["kind"].long()]
+    return prior - nodes["u"] ** 2 / 2 - 2 * (nodes["x"] - 2 * nodes["kind"] - nodes["u"]) ** 2
+
+
+@pytest.mark.parametrize(("log_joint", "error"), [(None, 0.03), (mixed_joint, 0.012)])
+def test_a_discrete_latent_gets_its_exact_probabilities(log_joint, error):
+    inverter = BNInverter([("kind", "x"), ("u", "x")], latent={"kind": 3}, log_joint=log_joint)
+    inverter.set_params(max_epochs=log_joint and 2, random_state=0).fit(*mixed_rows(1500, 0))
+    X, _ = mixed_rows(100, 1)
+    exact = [0.5, 0.3, 0.2] * stats.norm([0, 2, 4], 1.25**0.5).pdf(X.to_numpy())
+    exact /= exact.sum(axis=1, keepdims=True)
+    assert list(inverter.get_feature_names_out()) == ["kind_0", "kind_1", "kind_2", "u"]
+    assert np.abs(inverter.transform(X)[:, :3] - exact).mean() < error
+    assert (inverter.predict(X)[:, 0] == exact.argmax(axis=1)).mean() > 0.9
+    with pytest.raises(ValueError, match="3 classes are coded from 0"):
+        inverter.score_posterior(X, np.full((100, 2), 3))
+
+
+def test_calibration_passes_a_right_posterior_and_fails_a_wrong_one():
+    inverter = BNInverter([("z", "x")], max_epochs=0, random_state=0).fit(PAIR[["x"]], PAIR.z)
+    z, noise = np.random.default_rng(1).normal(size=(2, 600))
+    right = inverter.check_calibration(pd.DataFrame({"x": z + noise}), z, 0).loc["z"]
+    assert right.p_value > 0.01
+    assert right.coverage_90 == pytest.approx(0.9, abs=0.04)
+    noisier = pd.DataFrame({"x": z + 2 * noise})
+    assert inverter.check_calibration(noisier, z, 0).p_value["z"] < 1e-4
+    pytest.importorskip("matplotlib").use("agg")
+    from sklearn_grf.plot import plot_ranks
+
+    [ax] = plot_ranks(inverter, noisier, z)
+    band, *bars = ax.patches
+    assert min(bars[0].get_height(), bars[-1].get_height()) > band.get_y() + band.get_height()
+    assert bars[0].get_facecolor() != bars[1].get_facecolor()

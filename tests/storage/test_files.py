@@ -106,7 +106,9 @@ def test_code_is_asked_for_and_never_lost_silently(path):
     assert grf.load(path, log_joint=log_joint).score(X) == inverter.score(X)
     with pytest.warns(UserWarning, match=r"load\(path, log_joint="):
         bare = grf.load(path)
-    assert_array_equal(bare.transform(X), inverter.transform(X))
+    z = inverter.transform(X)
+    assert_array_equal(bare.score_posterior(X, z), inverter.score_posterior(X, z))
+    assert bare.transform(X).shape == z.shape
     with pytest.raises(ValueError, match=r"load\(path, log_joint="):
         bare.score(X)
 

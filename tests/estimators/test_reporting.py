@@ -1,0 +1,116 @@
+"""What a VAE reports of its hidden nodes, against closed forms and repeated samples."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+
+import sklearn_grf as grf
+from sklearn_grf.fitting._covariance import Gaussian
+from sklearn_grf.fitting._linear_gaussian import LinearNetwork
+from sklearn_grf.fitting._linear_inference import Estimates
+
+LOADINGS = np.array([0.8, -0.7, 0.6, -0.8, 0.7, 0.6])
+DAG = [("u", "v"), *(("uv"[j // 3], f"x{j}") for j in range(6))]
+ONE = [("u", f"x{j}") for j in range(3)]
+
+
+def table(n_rows, seed=0, path=0.5):
+    noise = np.random.default_rng(seed).normal(size=(8, n_rows))
+    u, v = noise[6], path * noise[6] + (1 - path**2) ** 0.5 * noise[7]
+    x = np.repeat([u, v], 3, axis=0).T * LOADINGS + noise[:6].T * (1 - LOADINGS**2) ** 0.5
+    return pd.DataFrame(x * [1, 10, 1, 3, 1, 1]).add_prefix("x")
+
+
+def fit(X, dag=DAG, **parameters):
+    return grf.SIReNVAE(dag, **{"random_state": 0} | parameters).fit(X)
+
+
+def test_three_indicators_give_the_closed_form():
+    X = table(400).iloc[:, :3]
+    vae, r, s = fit(X, ONE), X.corr().to_numpy(), X.cov().to_numpy()
+    first = (r[0, 1] * r[0, 2] / r[1, 2]) ** 0.5
+    exact = np.array([first, r[0, 1] / first, r[0, 2] / first])
+    assert_allclose(vae.loadings_.loading, exact, atol=1e-3)
+    assert_allclose(vae.loadings_.coefficient, [1, s[1, 2] / s[0, 2], s[1, 2] / s[0, 1]], rtol=1e-3)
+    summary, signal = vae.summary(), (exact**2 / (1 - exact**2)).sum()
+    assert_allclose(summary.explained[:3], exact**2, atol=1e-3)
+    assert summary.reliability["u"] == pytest.approx(signal / (1 + signal), abs=0.03)
+    assert summary.gain["u"] == pytest.approx(-np.linalg.slogdet(r)[1] / 2, abs=0.03)
+    assert not vae.history_
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_standard_errors_match_the_spread_over_samples(missing):
+    def linear_fit(seed):
+        x = table(500, seed).to_numpy(copy=True)
+        x[np.random.default_rng(seed).random(x.shape) < missing] = np.nan
+        columns = Gaussian(x, np.ones(len(x)))
+        network = LinearNetwork([[6]] * 3 + [[7]] * 3 + [[], [6]], columns.covariance, 1e5)
+        start = np.r_[LOADINGS, 0.5, np.full(8, -0.3)]
+        return Estimates(network, network.fit(start), columns, None).standardized()
+
+    loadings, errors = np.array([linear_fit(seed) for seed in range(60)]).transpose(1, 0, 2)
+    assert_allclose(loadings.mean(axis=0), [*LOADINGS, 0.5], atol=0.02)
+    assert_allclose(errors.mean(axis=0), loadings.std(axis=0), rtol=0.25)
+
+
+def test_repeated_visits_do_not_shrink_the_errors():
+    X = table(200)
+    visits = pd.concat([X] * 4) + np.random.default_rng(0).normal(0, 0.01, (800, 6))
+    grouped = grf.SIReNVAE(DAG, max_epochs=0).fit(visits, groups=visits.index)
+    assert_allclose(grouped.loadings_.std_error, fit(X).loadings_.std_error, rtol=0.3)
+
+
+def test_a_small_table_gives_one_fit_for_any_seed_and_order():
+    X = table(150).assign(x2=lambda X: np.exp(X.x2))
+    first, second = fit(X), fit(X[::-1], DAG[::-1], random_state=1)
+    assert_array_equal(first.transform(X), second.transform(X))
+    assert_frame_equal(first.loadings_, second.loadings_)
+
+
+def test_each_latent_has_unit_scale_and_rises_with_its_anchor():
+    X = table(1200)
+    for anchors, signs in [(None, [1, -1]), ({"u": "x1", "v": "x4"}, [-1, 1])]:
+        vae = fit(X, anchors=anchors)
+        z = vae.sample_posterior(X, 4, random_state=0).reshape(-1, 2)
+        assert_allclose([z.mean(axis=0), z.std(axis=0) - 1], 0, atol=0.04)
+        expected = [*LOADINGS * np.repeat(signs, 3), -0.5]
+        assert_allclose(vae.loadings_.loading, expected, atol=0.08)
+        assert np.sign(vae.sample(500, 0, do={"u": 2.0}).x0.mean()) == signs[0]
+        assert np.sign(vae.inverse_transform([[2.0, 0]]).x0[0]) == signs[0]
+    with pytest.raises(ValueError, match="must be one of that latent's children"):
+        fit(X, anchors={"u": "x5"})
+
+
+def test_a_needless_latent_gains_nothing():
+    gain = fit(table(600, path=1.0)).summary().gain
+    assert gain["v"] < 0.005 < 0.3 < gain["u"]
+
+
+def test_what_two_indicators_leave_open_has_an_infinite_error():
+    edges = fit(table(300).iloc[:, :2], ONE[:2]).loadings_
+    assert np.isinf(edges.std_error).all()
+    assert edges.coefficient[1:].isna().all()
+
+
+def test_a_bent_edge_is_trained_and_reported():
+    u, *noise = np.random.default_rng(0).normal(size=(5, 600))
+    X = pd.DataFrame(np.c_[u, u, u, u**2] + 0.4 * np.transpose(noise)).add_prefix("x")
+    vae = fit(X, [*ONE, ("u", "x3")], patience=3)
+    assert_allclose(vae.loadings_.nonlinearity, [0, 0, 0, 0.9], atol=0.08)
+    assert vae.summary().explained["x3"] == pytest.approx(2 / 2.16, abs=0.06)
+
+
+def test_a_category_has_a_loading_for_each_level_and_the_report_is_saved(tmp_path):
+    X = table(600).iloc[:, :3].assign(site=np.resize([*"abc"], 600))
+    X["x0"] += 2 * (X.site == "c")
+    vae = fit(X, [*ONE, ("site", "x0")])
+    edges = vae.loadings_.set_index("parent").loc[["site=b", "site=c"]]
+    assert (np.abs(edges.coefficient - [0, 2]) < 3 * edges.coefficient_error).all()
+    grf.save(vae, tmp_path / "vae")
+    loaded = grf.load(tmp_path / "vae")
+    assert_frame_equal(loaded.loadings_, vae.loadings_)
+    assert_frame_equal(loaded.summary(), vae.summary())
+    assert_array_equal(loaded.transform(X), vae.transform(X))
