@@ -15,7 +15,7 @@ from sklearn_grf.discovery._scores import FlexibleScore
 # A graph is clearly worse if it loses this many nats, a Bayes factor of 20, and this many standard
 # errors. The part of an error that a few coefficients make is in the score's costs already.
 _MIN_LOSS = 3.0
-_STANDARD_ERRORS = 1.5
+_STANDARD_ERRORS = 2.0
 _PAID_ERROR = 2.0
 # A loss of this many nats times the root of the rows is clear without a standard error.
 _OBVIOUS = 3.0

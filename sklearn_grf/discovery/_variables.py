@@ -10,8 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-#: A numeric column with at most this many values is modelled by their probabilities.
-MAX_LEVELS = 16
+# A number is modelled by the probabilities of its values if it has this few, or, as a count has,
+# a few more and atoms among them.
+_MAX_LEVELS = 16
+_MAX_COUNT_LEVELS = 64
+# And only if this share of the rows are tied, which in a short table few values do not show.
+_TIED_SHARE = 0.8
 #: A category beyond the commonest this many is merged with the other rare ones.
 MAX_CATEGORIES = 24
 #: A number's first this many factors are a line and three curves of rising frequency.
@@ -88,21 +92,22 @@ class Variable:
             indicators = np.eye(response.n_levels)[:, response.codes]
             own = _standardise(indicators[:1] if len(values) == 2 else indicators, weight)
             n_lines = int(len(values) == 2)
-            return cls(own[:n_lines], own[n_lines:], own[:MAX_LEVELS], response)
+            return cls(own[:n_lines], own[n_lines:], own[:_MAX_LEVELS], response)
 
         levels = np.cumsum(shares) - shares / 2
-        if len(values) <= MAX_LEVELS and shares.max() > 3 / len(x):
+        is_tied = np.bincount(codes) > 1
+        is_atom = is_tied & (shares >= _ATOM_SHARE)
+        limit = _MAX_COUNT_LEVELS if is_atom.any() else _MAX_LEVELS
+        if len(values) <= limit and is_tied[codes].mean() > _TIED_SHARE:
             scores = (values - shares @ values) / np.ptp(values)
             response = Discrete(codes, scores[None] / np.sqrt(shares @ scores**2), True)
             return replace(_terms([scores[codes]], levels[codes], weight), discrete=response)
 
-        is_atom = (shares >= _ATOM_SHARE) & (np.bincount(codes) > 3)
         smooth = ~is_atom[codes]
         x = x + _RESOLUTION * np.diff(np.quantile(values, _KNOTS)).min() * rng.normal(size=len(x))
         # A rounded value stands for its whole cell, or ties would pass for a sharp density.
         gaps = np.diff(values)
         cells = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
-        is_tied = np.bincount(codes) > 1
         cells = np.minimum(cells, cells[is_tied].max(initial=0))
         spread = x + cells[codes] * rng.uniform(-0.5, 0.5, len(x))
         scales = _scales(np.stack([x, spread]), spread[smooth], weight[smooth])
