@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_grf.discovery._noise import Noise, fit_noise, normal_noise
-from sklearn_grf.discovery._terms import Candidates, least_squares
+from sklearn_grf.discovery._selection import least_squares
+from sklearn_grf.discovery._terms import Candidates
 from sklearn_grf.discovery._variables import Continuous, Variable
 
 _MAX_ROUNDS = 4

@@ -15,8 +15,6 @@ from sklearn_grf.discovery._variables import Discrete, Variable
 
 # The number of imaginary rows in the prior of a table.
 _PRIOR_ROWS = 2.0
-# What a term costs beyond its coefficients, in nats, for having been chosen among many.
-_CHOICE_COST = 2.0
 _MAX_ROUNDS = 3
 _MAX_NEWTON_STEPS = 12
 # Newton's method stops when a step promises less than this, in nats.
@@ -28,10 +26,21 @@ _MAX_COEFFICIENTS = 300
 
 
 def fit_discrete(response: Discrete, parents: list[Variable], weight: NDArray) -> Fit:
-    """Return the better of a regression and, if the parents are discrete too, a table."""
+    """Return a fit to the counts if the parents are discrete too, and a regression if not.
+
+    Parents with many levels get both, since a table's prior suits only a few.
+    """
     if any(each.continuous for each in parents):
         return _fit_regression(response, parents, weight)
     inputs = [each.discrete for each in parents if each.discrete]
+    fits = [_fit_counts(response, inputs, weight)]
+    if any(each.n_levels > len(each.contrasts) + 1 and not each.is_ordered for each in inputs):
+        fits.append(_fit_regression(response, parents, weight))
+    return max(fits, key=lambda fit: fit.score(weight))
+
+
+def _fit_counts(response: Discrete, inputs: list[Discrete], weight: NDArray) -> Fit:
+    """Return the better of a table and a regression on main effects."""
     configuration, n_configurations = np.zeros(len(weight), dtype=np.intp), 1.0
     for each in inputs:
         configuration = configuration * each.n_levels + each.codes
@@ -43,9 +52,8 @@ def fit_discrete(response: Discrete, parents: list[Variable], weight: NDArray) -
     counts = counts.reshape(-1, size)
     log_p, cost = _table(counts, n_configurations)
 
-    # Main effects alone are fitted to the counts, where they could be cheaper than the table.
-    n_effects = sum(1 if each.is_ordered else each.n_levels - 1 for each in inputs)
-    n_effects *= len(response.contrasts)
+    # Main effects can win only if they are cheaper than the table.
+    n_effects = len(response.contrasts) * sum(len(each.contrasts) for each in inputs)
     price = _table(counts.sum(axis=1, keepdims=True))[1] + n_effects * np.log1p(weight.sum()) / 2
     is_saturated = len(inputs) < 2 and not any(each.is_ordered for each in [response, *inputs])
     if inputs and not is_saturated and price < cost and n_effects <= _MAX_COEFFICIENTS:
@@ -79,7 +87,9 @@ def _fit_regression(response: Discrete, parents: list[Variable], weight: NDArray
     contrasts, candidates = response.contrasts, Candidates.of(parents, weight)
     counts = np.eye(response.n_levels)[:, response.codes] * weight
     base_cost = _table(counts.sum(axis=1, keepdims=True))[1]
-    lines = terms = candidates.terms[1 : candidates.n_lines]
+    terms = candidates.terms[1 : candidates.n_lines]
+    # From the bytes of each term in use to what its choice costs.
+    chosen = plain = dict.fromkeys(map(bytes, terms), 0.0)
     fits: list[Fit] = []
     while True:
         log_p, effects = _newton(contrasts, terms, counts)
@@ -87,7 +97,7 @@ def _fit_regression(response: Discrete, parents: list[Variable], weight: NDArray
         means = contrasts @ probabilities
         residuals = (response.values - means).astype(np.float32)
         cost = base_cost + len(contrasts) * len(terms) * candidates.unit
-        cost += _CHOICE_COST * (len(terms) - len(lines))
+        cost += sum(chosen.values())
         own = log_p[response.codes, np.arange(len(weight))]
         variances = (contrasts**2 @ probabilities - means**2).clip(min=1e-3).astype(np.float32)
         slopes = [*means, *(terms * variances.sum(axis=0))]
@@ -97,11 +107,13 @@ def _fit_regression(response: Discrete, parents: list[Variable], weight: NDArray
             return best
 
         # All contrasts pay for a term, so one of them must want it all the more.
-        chosen, known = dict.fromkeys(map(bytes, lines)), set(map(bytes, terms))
+        chosen, known = dict(plain), chosen.keys()
         for effect, residual, variance in zip(effects, residuals, variances, strict=True):
             y, precision = effect + residual / variance, weight * variance / len(contrasts) ** 0.5
-            selection = candidates.extended(y, effect, precision).select(y, precision)
-            chosen |= dict.fromkeys(map(bytes, selection.terms[1:]))
+            more = candidates.extended(y, effect, precision)
+            selection = more.select(y, precision)
+            extra = more.costs[selection.chosen[1:]] - more.unit
+            chosen.update(zip(map(bytes, selection.terms[1:]), extra, strict=True))
         if chosen.keys() == known or len(chosen) * len(contrasts) > _MAX_COEFFICIENTS:
             return best
         terms = np.frombuffer(b"".join(chosen), np.float32).reshape(-1, len(weight))

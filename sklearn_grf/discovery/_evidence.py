@@ -15,8 +15,9 @@ from sklearn_grf.discovery._scores import FlexibleScore
 
 # An edge needs a p-value below this, which is about as strict as its cost in the score.
 _LEVEL = 5e-4
-# A gain of this many standard errors needs no such support.
+# An edge needs no test if it gains this many standard errors, and this many nats a row.
 _BEYOND_LUCK = 4.0
+_STRONG = 0.1
 
 
 class Loss(NamedTuple):
@@ -73,8 +74,9 @@ def prune(
             own = {j: weigh_edge(score, node, parents, j) for j in sorted(parents)}
             p_values = {
                 j: IndependenceTest(score, node, sorted(parents - {j})).p_value(j)
-                for j, (loss, _) in own.items()
-                if loss.nats <= _BEYOND_LUCK * loss.error and j not in knowledge.required[node]
+                for j, (loss, strength) in own.items()
+                if loss.nats <= _BEYOND_LUCK * loss.error or strength < _STRONG
+                if j not in knowledge.required[node]
             }
             if max(p_values.values(), default=0) <= _LEVEL:
                 break

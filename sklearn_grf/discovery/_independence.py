@@ -7,10 +7,11 @@ uncorrelated. The bias is the product of the two regressions' errors, and so is 
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri, stdtr
 
 from sklearn_grf.discovery._continuous import Fit
 from sklearn_grf.discovery._scores import FlexibleScore
+from sklearn_grf.nn.weights import effective_size
 
 _ROWS_PER_TERM = 8
 # Residuals are clipped here, in standard deviations, so that their sums are nearly normal.
@@ -29,6 +30,10 @@ class IndependenceTest:
         self._weight = sample.complete([node, *parents]) * ~sample.intervened[node]
         self._fit = score.fit(node, parents, self._weight)
         self._basis = self._regressors(self._fit)
+        # The first residual times each parent shows a node that acts only together with it.
+        residuals = _clipped(self._fit.residuals, self._weight)
+        mixed = [sample.variables[j].factors[0] * residuals[:1] for j in parents]
+        self._noise = _clipped(np.concatenate([residuals, *mixed]), self._weight)
 
     def p_value(self, other: int, *, thorough: bool = True) -> float:
         """Return the p-value for the independence of `other`.
@@ -53,7 +58,7 @@ class IndependenceTest:
     def _test(self, other: int, basis: NDArray) -> float:
         sample, root = self._score.sample, np.sqrt(self._weight)
         rows = sample.observed[other] & (root > 0)
-        noise = _orthonormal(_clipped(self._fit.residuals, self._weight) * root, basis)
+        noise = _orthonormal(self._noise * root, basis)
         factors = _orthonormal(sample.variables[other].factors * root, basis)
         if not (len(noise) and len(factors) and rows.sum() > len(basis) + 2):
             return 1.0
@@ -62,16 +67,28 @@ class IndependenceTest:
         # A residual's variance falls short of its error's by the leverage.
         slack = np.maximum(1 - np.square(basis).sum(axis=0), 0.05)
         products = noise[:, None] * (factors / (np.sqrt(slack) * sample.weight))
-        # The sandwich estimate is far too small for two rare events that happen not to meet.
+        squares = covariance**2 / (sample.variance_of_sum(products) + 1e-300)
+        if sample.is_grouped:
+            squares = _for_few_groups(
+                squares, effective_size(np.bincount(sample.group, self._weight * rows))
+            )
+        # That sandwich estimate is far too small for two rare events that happen not to meet.
         pooled = np.outer(np.square(noise).sum(axis=1), np.square(factors).sum(axis=1))
-        variance = np.maximum(sample.variance_of_sum(products), pooled / slack[rows].sum())
-        squares, size = covariance**2 / (variance + 1e-300), covariance.size
+        squares = np.minimum(squares, covariance**2 * slack[rows].sum() / (pooled + 1e-300))
+        size = squares.size
         tails = [
             chdtrc(1, squares[0, 0]),
             size * chdtrc(1, squares.max()),
             chdtrc(size, squares.sum()),
         ]
         return float(min(1, *(tails / _SHARES)))
+
+
+def _for_few_groups(squares: NDArray, n_groups: float) -> NDArray:
+    """Turn squared self-normalised sums, which cannot pass `n_groups`, into chi-squares by a t test."""
+    freedom = max(n_groups - 1, 1e-3)
+    t = np.sqrt(squares * freedom / np.maximum(n_groups - squares, 1e-2))
+    return ndtri(stdtr(freedom, -t)) ** 2
 
 
 def _clipped(values: NDArray, weight: NDArray) -> NDArray:

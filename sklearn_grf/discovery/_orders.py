@@ -19,6 +19,8 @@ Change = dict[int, frozenset[int]]
 # Growth ends when this many of the most promising parents have failed.
 _N_TRIALS = 2
 _N_FORCED_MOVES = 3
+# Dropping a parent seldom gains more nats than this.
+_MAX_SAVING = 30.0
 # Equivalent graphs differ by up to this many nats through rounding.
 _TIE = 0.01
 
@@ -54,6 +56,25 @@ def gain(score: Score, parents: Parents | Change, change: Change) -> float:
     return sum(score(v, new).score - score(v, parents[v]).score for v, new in change.items())
 
 
+def may_reverse(knowledge: Knowledge, parents: Parents, u: int, v: int) -> bool:
+    """Return whether u -> v can become v -> u without a cycle or a breach of the knowledge."""
+    others = knowledge.ancestors(parents, (parents[v] - {u}) | knowledge.earlier[v])
+    return u not in others and v not in knowledge.forbidden[u]
+
+
+def reverse(score: Score, knowledge: Knowledge, old: Change, u: int, v: int) -> Change:
+    """Return the change that reverses u -> v, given the `old` parents of both.
+
+    Both take each other's parents, which keeps every distribution possible (Shachter, 1986).
+    Then they drop those that they do not need, unless the result is hopeless.
+    """
+    shared = (old[u] | old[v]) - {u}
+    new = {u: (shared | {v}) - knowledge.forbidden[u], v: shared - knowledge.forbidden[v]}
+    if -gain(score, old, new) > score.obvious_loss + _MAX_SAVING * (len(new[u]) + len(new[v])):
+        return new
+    return {j: best_parents(score, knowledge, j, own, lambda _: False) for j, own in new.items()}
+
+
 class OrderSearch:
     """An order of the nodes and their parents, which the methods improve."""
 
@@ -77,14 +98,28 @@ class OrderSearch:
             self.parents[node] = self._best_in_place(node)
             self.tick()
 
-    def climb(self, nodes: Sequence[int]) -> None:
-        """Move these nodes, and then those that the moves have touched, until no move gains."""
+    def reverse_edges(self, nodes: Sequence[int]) -> None:
+        """Reverse the edges into these nodes, and then into those touched, while that gains."""
         while nodes:
+            self.prepare(self, OrderSearch._best_reversal, nodes)
+            touched: set[int] = set()
+            for node in nodes:
+                for v, new in self._best_reversal(node).items():
+                    touched |= {v, *(j for j, own in enumerate(self.parents) if v in own)}
+                    self.parents[v] = new
+                self.tick()
+            nodes = sorted(touched)
+            if touched:
+                self.order = self.knowledge.order(self.parents)
+
+    def climb(self, nodes: Sequence[int], max_work: float = np.inf) -> None:
+        """Move these nodes, and then those that the moves have touched, until no move gains."""
+        while nodes and self.score.work < max_work:
             self.prepare(self, OrderSearch._best_move, nodes)
             touched: set[int] = set()
             for node in nodes:
                 touched.discard(node)
-                if move := self._best_move(node):
+                if self.score.work < max_work and (move := self._best_move(node)):
                     touched |= self._move(node, *move)
                 self.tick()
             nodes = sorted(touched)
@@ -121,6 +156,17 @@ class OrderSearch:
     def _best_in_place(self, node: int) -> frozenset[int]:
         earlier = set(self.order[: self.order.index(node)])
         return self._best(node, self.parents[node], earlier.__contains__)
+
+    def _best_reversal(self, node: int) -> Change:
+        best, most = {}, _TIE
+        for parent in sorted(self.parents[node]):
+            if may_reverse(self.knowledge, self.parents, parent, node):
+                old = {v: self.parents[v] for v in (parent, node)}
+                change = reverse(self.score, self.knowledge, old, parent, node)
+                fits = max(map(len, change.values())) <= self.knowledge.max_parents
+                if fits and (gained := gain(self.score, old, change)) > most:
+                    best, most = change, gained
+        return best
 
     def _best_move(self, node: int) -> tuple[int, Change] | None:
         best, most = None, 0.0

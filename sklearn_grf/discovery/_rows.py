@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from sklearn_grf.discovery._sample import Sample
-from sklearn_grf.discovery._variables import MAX_CATEGORIES
 from sklearn_grf.graph import bind
 from sklearn_grf.table import Data, as_table, column_labels, layout_of
 
@@ -17,6 +16,8 @@ MAX_COLUMNS = 1000
 # A longer table is sampled down to these sizes. Its models' misfit would outgrow its noise.
 _MAX_ROWS = 20_000
 _MAX_CELLS = 4_000_000
+# More patterns of set cells than this come from a draw for each row, not from separate runs.
+_MAX_EXPERIMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Rows:
         """
         marks = self.data.intervened
         patterns, experiment = np.unique(marks[:, marks.any(axis=0)], axis=0, return_inverse=True)
-        if not 1 < len(patterns) <= MAX_CATEGORIES:
+        if not 1 < len(patterns) <= _MAX_EXPERIMENTS:
             return self
         values = np.column_stack([self.data.values, experiment.ravel()])
         data = replace(self.data, values=values, intervened=np.pad(marks, [(0, 0), (0, 1)]))

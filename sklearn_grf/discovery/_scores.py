@@ -45,6 +45,8 @@ class Score:
         self.work = 0.0
         self.n_rows = float(sample.weight.sum())
         self.line_cost = np.log(max(self.n_rows, 2)) / 2
+        #: A greater loss is beyond chance, since a row's log-likelihood varies by about a nat.
+        self.obvious_loss = 3 * self.n_rows**0.5
         whole = np.log(max(len(sample.variables), 10)) + self.line_cost
         self.edge_costs = whole * sample.design_effects() - self.line_cost
 
@@ -117,7 +119,7 @@ class FlexibleScore(Score):
 
     def _effort(self, node: int, parents: frozenset[int]) -> float:
         is_table = not any(self.sample.variables[j].continuous for j in (node, *parents))
-        effort = 0.08 if is_table else 0.5 if self._is_rough else 1
+        effort = 0.08 if is_table else (0.15 if self._is_rough else 0.3) * (1 + len(parents))
         return effort * (0.6 + len(self.sample.weight) / 2500)
 
     def _promise(self, fit: Fit, parents: list[int], weight: NDArray) -> NDArray:
@@ -139,12 +141,12 @@ class FlexibleScore(Score):
         covariance[:, :n_own] -= coefficients.T @ covariance[given, :n_own]
         covariance[:, :n_own] /= np.sqrt(variance)[:, None]
         gains, starts = n_rows / 2 * covariance**2, self._starts[:-1]
+        # A node may promise by its line, by a few of its functions, or by all of them together.
         excess = (gains - _CHANCE).clip(min=0)
-        best, total = (
-            np.maximum.reduceat(excess.max(axis=1), starts),
-            np.add.reduceat(excess.sum(axis=1), starts),
-        )
-        return np.maximum(gains[starts, 0], (best + total) / 2)
+        best = np.maximum.reduceat(excess.max(axis=1), starts)
+        few = (best + np.add.reduceat(excess.sum(axis=1), starts)) / 2
+        together = np.add.reduceat(gains[:, 0], starts) - np.diff(self._starts)
+        return np.max([gains[starts, 0], few, together], axis=0)
 
 
 def _standardise(rows: NDArray, weight: NDArray) -> NDArray:

@@ -20,11 +20,13 @@ from sklearn_grf.discovery._rows import Rows
 from sklearn_grf.discovery._scores import FlexibleScore, Score
 from sklearn_grf.graph import bind
 
-# The rough score reads this many rows.
-_ROUGH_ROWS = 2000
+# The two cheap scores read this many rows.
+_ROUGH_ROWS = 1500
 # By default a stage restarts this often for each node, unless its work has passed this bound.
 _RESTARTS_PER_NODE = 12
 _WORK = 250
+# The last stage also stops moving nodes at that bound, or at this much for each cell of the table.
+_WORK_PER_CELL = 0.003
 # Seeking pairs of parents takes time cubic in the nodes.
 _MAX_NODES_FOR_PAIRS = 150
 # A table with fewer cells is searched, or a step with fewer nodes taken, before workers are ready.
@@ -66,13 +68,13 @@ def search_graph(
         stages: list[Score] = [score]
         if start is None:
             few = rows.sample(_ROUGH_ROWS) if len(rows.data) > _ROUGH_ROWS else score.sample
-            stages = [AdditiveScore(score.sample), FlexibleScore(few, is_rough=True), score]
+            stages = [AdditiveScore(few), FlexibleScore(few, is_rough=True), score]
         order, rng = knowledge.order(parents), np.random.default_rng(rows.seed)
         for stage in stages:
             search = OrderSearch(stage, knowledge, order, parents, tick)
             if n_workers > 1 and isinstance(stage, FlexibleScore):
                 search.prepare = partial(_prepare, parallel)
-            _optimise(search, n_restarts, rng)
+            _optimise(search, n_restarts, rng, is_last=len(stages) > 1 and stage is score)
             order, parents = search.order, search.parents
 
         pruning = partial(prune, score, knowledge, parents)
@@ -88,11 +90,17 @@ def search_graph(
     return dag, table
 
 
-def _optimise(search: OrderSearch, n_restarts: int | None, rng: np.random.Generator) -> None:
-    score, nodes = search.score, range(len(search.order))
+def _optimise(
+    search: OrderSearch, n_restarts: int | None, rng: np.random.Generator, *, is_last: bool
+) -> None:
+    score, nodes, max_work = search.score, range(len(search.order)), np.inf
     search.choose_parents(nodes)
-    search.climb(nodes)
-    if isinstance(score, FlexibleScore) and len(nodes) <= _MAX_NODES_FOR_PAIRS:
+    search.reverse_edges(nodes)
+    if is_last and n_restarts is None:
+        max_work = max(_WORK, _WORK_PER_CELL * score.sample.observed.size)
+    search.climb(nodes, max_work)
+    is_affordable = len(nodes) <= _MAX_NODES_FOR_PAIRS and score.work < max_work
+    if isinstance(score, FlexibleScore) and is_affordable:
         for node in nodes:
             search.try_parents(node, score.find_pair(node, search.parents[node]))
     for _ in range(_RESTARTS_PER_NODE * len(nodes) if n_restarts is None else n_restarts):

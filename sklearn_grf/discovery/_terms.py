@@ -11,18 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_grf.discovery._variables import Variable, steps
+from sklearn_grf.discovery._adaptive_terms import find_products, find_ridges, level_means
+from sklearn_grf.discovery._selection import backward, forward, normal_equations
+from sklearn_grf.discovery._variables import Variable
 
 # What a term costs beyond Schwarz's log(n) / 2, in nats, for having been chosen among many.
 _CURVE_COST = 1.5
 _PRODUCT_COST = 2.5
-# The products that correlate most with the residuals are the only ones that are tried.
-_N_PRODUCTS = 24
-_MAX_TERMS = 60
-_N_PURSUIT_STEPS = 3
-_SETTLED = 0.1
-# In single precision, a term with less than this share of its own is a copy of the others.
-_COLLINEAR = 3e-5
 
 
 class Selection(NamedTuple):
@@ -60,12 +55,17 @@ class Candidates:
         return cls(np.concatenate(blocks), costs, np.array([owner, owner]), n_lines, parents, unit)
 
     def extended(self, y: NDArray, fitted: NDArray, weight: NDArray) -> "Candidates":
-        """Add the functions of several parents that may improve on a fit to y."""
+        """Add the terms that depend on y, and may improve on a fit to it."""
+        more = self
+        for place, parent in enumerate(self.parents):
+            if parent.categories is not None:
+                means, cost = level_means(parent.categories, y - fitted, weight)
+                more = more.with_terms(means[None], cost, place)
         if len(self.parents) < 2:
-            return self
-        ridges = _ridges(np.concatenate([each.lines for each in self.parents]), y, weight)
-        products, owners = _products(self.parents, y - fitted, weight)
-        return self.with_terms(ridges).with_terms(products, _PRODUCT_COST, owners)
+            return more
+        ridges = find_ridges(np.concatenate([each.lines for each in self.parents]), y, weight)
+        products, owners = find_products(self.parents, y - fitted, weight)
+        return more.with_terms(ridges).with_terms(products, _PRODUCT_COST, owners)
 
     def with_terms(
         self, terms: NDArray, cost: float = _CURVE_COST, owners: NDArray | int = -1
@@ -86,7 +86,7 @@ class Candidates:
         owner = np.repeat(range(len(self.parents)), [len(each.factors) for each in self.parents])
         owners = np.concatenate([self.owners[:, chosen], [owner, owner]], axis=1)
         terms = np.concatenate([self.terms[chosen], *(each.factors for each in self.parents)])
-        gram, moments = _normal_equations(terms, y, precision)
+        gram, moments = normal_equations(terms, y, precision)
         inverse = np.linalg.inv(gram)
         coefficients, losses = inverse @ moments, np.zeros(len(self.parents))
         for place in range(len(losses)):
@@ -105,111 +105,8 @@ class Candidates:
         root = np.sqrt(weight)
         terms, target = self.terms * root, y * root
         n_kept = self.n_lines if keep_lines else 1
-        chosen = _forward(terms, target, self.costs, n_kept, n_rows)
-        chosen, coefficients = _backward(terms, target, self.costs, chosen, n_kept, n_rows)
+        chosen = forward(terms, target, self.costs, n_kept, n_rows)
+        chosen, coefficients = backward(terms, target, self.costs, chosen, n_kept, n_rows)
         cost = self.unit * (n_kept - 1) + self.costs[chosen[chosen >= n_kept]].sum()
         own = self.terms[chosen]
         return Selection(own, chosen, cost, coefficients.astype(np.float32) @ own)
-
-
-def least_squares(terms: NDArray, y: NDArray, weight: NDArray) -> NDArray:
-    """Return the coefficients of terms that may be collinear."""
-    return np.linalg.solve(*_normal_equations(terms, y, weight)).astype(np.float32)
-
-
-def _normal_equations(terms: NDArray, y: NDArray, weight: NDArray) -> tuple[NDArray, NDArray]:
-    """Return X'WX, with a ridge for collinear terms, and X'Wy."""
-    root = np.sqrt(weight, dtype=np.float64)
-    terms = terms * root
-    gram = terms @ terms.T
-    gram.flat[:: len(gram) + 1] += 1e-9 * gram.diagonal() + 1e-12
-    return gram, terms @ (y * root)
-
-
-def _forward(
-    terms: NDArray, y: NDArray, costs: NDArray, n_kept: int, n_rows: float | None
-) -> NDArray:
-    """Add terms while one earns half its cost, since some pay only once another has joined."""
-    limit = n_kept + int(min(_MAX_TERMS, len(y) // 8))
-    basis = np.empty((limit, len(y)), np.float32)
-    left = np.einsum("ij,ij->i", terms, terms)
-    floor, residual = _COLLINEAR * left + 1e-20, y.copy()
-    chosen: list[int] = []
-    for step in range(limit):
-        if step < n_kept:
-            best = step
-            if left[best] <= floor[best]:
-                continue
-        else:
-            merit = (terms @ residual) ** 2 / (np.maximum(left, floor) * costs) * (left > floor)
-            best = int(merit.argmax())
-            if merit[best] <= (1 if n_rows is None else residual @ residual / n_rows):
-                break
-        earlier = basis[: len(chosen)]
-        new = terms[best] - (earlier @ terms[best]) @ earlier
-        new /= np.sqrt(new @ new) + 1e-20
-        basis[len(chosen)] = new
-        residual -= (new @ residual) * new
-        left -= (terms @ new) ** 2
-        left[best] = 0
-        chosen.append(best)
-    return np.array(chosen, dtype=int)
-
-
-def _backward(
-    terms: NDArray, y: NDArray, costs: NDArray, chosen: NDArray, n_kept: int, n_rows: float | None
-) -> tuple[NDArray, NDArray]:
-    """Drop terms until each earns its whole cost, and return the rest with their coefficients."""
-    own = terms[chosen].astype(np.float64)
-    gram = own @ own.T
-    inverse = np.linalg.inv(gram + np.diag(1e-12 * gram.diagonal()))
-    coefficients = inverse @ (own @ y)
-    squares = 0.0 if n_rows is None else np.square(y - coefficients @ own).sum()
-    is_optional, stays = chosen >= n_kept, np.ones(len(chosen), dtype=bool)
-    while (optional := np.flatnonzero(is_optional & stays)).size:
-        loss = coefficients[optional] ** 2 / inverse.diagonal()[optional]
-        place = (loss / costs[chosen[optional]]).argmin()
-        worst = optional[place]
-        if loss[place] > 2 * costs[chosen[worst]] * (1 if n_rows is None else squares / n_rows):
-            break
-        column = inverse[worst] / inverse[worst, worst]
-        coefficients = coefficients - column * coefficients[worst]
-        inverse = inverse - np.outer(column, inverse[worst])
-        squares, stays[worst] = squares + loss[place], False
-    return chosen[stays], coefficients[stays]
-
-
-def _products(
-    parents: list[Variable], residual: NDArray, weight: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Return the most promising products of two parents' factors, and their owners."""
-    factors = np.concatenate([each.factors for each in parents])
-    owner = np.repeat(np.arange(len(parents)), [len(each.factors) for each in parents])
-    squares = factors**2
-    merit = ((factors * (weight * residual)) @ factors.T) ** 2
-    merit /= (squares * weight) @ squares.T + 1e-20
-    first, second = np.nonzero(owner[:, None] < owner)
-    best = np.argsort(-merit[first, second], kind="stable")[:_N_PRODUCTS]
-    pairs = np.array([first[best], second[best]])
-    return factors[pairs[0]] * factors[pairs[1]], owner[pairs]
-
-
-def _ridges(lines: NDArray, y: NDArray, weight: NDArray) -> NDArray:
-    """Return steps along w, for the model y = g(w'x), which is fitted by Gauss-Newton."""
-    if len(lines) < 2:
-        return lines[:0]
-    one = np.ones_like(lines[:1])
-    direction = least_squares(np.concatenate([one, lines]), y, weight)[1:]
-    for _ in range(_N_PURSUIT_STEPS):
-        direction /= np.linalg.norm(direction) + 1e-20
-        index = direction @ lines
-        ridges, widths = steps(index, weight)
-        basis = np.concatenate([one, index[None], ridges])
-        curve = least_squares(basis, y, weight)
-        slope = curve[1] + (curve[2:] / widths) @ (1 - ridges**2)
-        moving = np.delete(np.arange(len(lines)), np.abs(direction).argmax())
-        change = least_squares(np.concatenate([basis, slope * lines[moving]]), y, weight)
-        direction[moving] += change[len(basis) :].clip(-1, 1)
-        if np.abs(change[len(basis) :]).max() < _SETTLED:
-            break
-    return steps(direction @ lines, weight)[0]

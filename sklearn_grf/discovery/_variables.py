@@ -16,8 +16,10 @@ _MAX_LEVELS = 16
 _MAX_COUNT_LEVELS = 64
 # And only if this share of the rows are tied, which in a short table few values do not show.
 _TIED_SHARE = 0.8
-#: A category beyond the commonest this many is merged with the other rare ones.
-MAX_CATEGORIES = 24
+# As a response, a category's rarest levels beyond this many are merged. A regression shifts the
+# commonest few one by one, and the others together.
+_MAX_CATEGORIES = 100
+_MAX_CONTRASTS = 12
 #: A number's first this many factors are a line and three curves of rising frequency.
 N_BROAD_FACTORS = 4
 # A value that this share of the rows of a continuous column take is an atom.
@@ -67,11 +69,13 @@ class Variable:
     lines : ndarray
         A number on each of its scales. Empty for a category.
     curves : ndarray
-        Further functions of a number, or a category's indicators.
+        Further functions of a number, or the indicators of a category's commonest levels.
     factors : ndarray
         A few broad functions, for products with other columns and for tests of independence.
     discrete, continuous : Discrete, Continuous or None
         A column with atoms has both: which atom a row is at, if any, and the other rows' values.
+    categories : ndarray or None
+        The codes of a category with three levels or more.
     """
 
     lines: NDArray
@@ -79,6 +83,7 @@ class Variable:
     factors: NDArray
     discrete: Discrete | None = None
     continuous: Continuous | None = None
+    categories: NDArray | None = None
 
     @classmethod
     def of(
@@ -88,11 +93,7 @@ class Variable:
         values, codes = np.unique(x, return_inverse=True)
         shares = np.bincount(codes, weight) / weight.sum()
         if is_categorical or len(values) <= 2:
-            response = _categories(codes, shares)
-            indicators = np.eye(response.n_levels)[:, response.codes]
-            own = _standardise(indicators[:1] if len(values) == 2 else indicators, weight)
-            n_lines = int(len(values) == 2)
-            return cls(own[:n_lines], own[n_lines:], own[:_MAX_LEVELS], response)
+            return _category(codes, shares, weight)
 
         levels = np.cumsum(shares) - shares / 2
         is_tied = np.bincount(codes) > 1
@@ -143,10 +144,16 @@ def steps(x: NDArray, weight: NDArray) -> tuple[NDArray, NDArray]:
     return np.tanh((x - knots[:, None]) / widths[:, None]), widths
 
 
-def _categories(codes: NDArray, shares: NDArray) -> Discrete:
-    rank = np.argsort(np.argsort(-shares.round(9), kind="stable"))
-    n_levels = min(len(shares), MAX_CATEGORIES)
-    return Discrete(np.minimum(rank[codes], n_levels - 1), np.eye(n_levels)[1:], False)
+def _category(codes: NDArray, shares: NDArray, weight: NDArray) -> Variable:
+    rank = np.argsort(np.argsort(-shares.round(9), kind="stable"))[codes]
+    n_levels = min(len(shares), _MAX_CATEGORIES)
+    contrasts = np.eye(n_levels)[1 : 1 + _MAX_CONTRASTS]
+    response = Discrete(np.minimum(rank, n_levels - 1), contrasts, False)
+    if n_levels == 2:
+        line = _standardise(response.values, weight)
+        return Variable(line, line[:0], line, response)
+    indicators = _standardise(rank == np.arange(min(n_levels, _MAX_LEVELS))[:, None], weight)
+    return Variable(indicators[:0], indicators, indicators, response, categories=rank)
 
 
 def _scales(x: NDArray, sample: NDArray, weight: NDArray) -> list[tuple[NDArray, NDArray]]:
