@@ -8,30 +8,36 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Normalize, rgb_to_hsv, to_rgb
 from matplotlib.patches import FancyBboxPatch, Patch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
+from sklearn_grf.discovery import DAGReport
 from sklearn_grf.graph import as_dag, invert_dag
 from sklearn_grf.plot._axes import AS_TYPED, FONT_SIZE, make_axes, points
+from sklearn_grf.plot._edges import describe_edges, draw_edges, edge_legend
 from sklearn_grf.plot._inputs import fitted
 from sklearn_grf.plot._layers import BOX_HEIGHT, Layers, lay_out
 from sklearn_grf.table import as_frame, find_label
 
 _OBSERVED: dict[str, Any] = {"facecolor": "#d5e5f3", "edgecolor": "0.3"}
 _HIDDEN: dict[str, Any] = {"facecolor": "white", "edgecolor": "0.3", "linestyle": "--"}
-_ARROWHEAD = np.array([(0, 0), (-0.7, 0.3), (-0.7, -0.3)])
+_LEGEND_INCHES = 5.5
 
 
 def plot_dag(dag: Any, latent: Iterable[Hashable] | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw a graph in layers, with parents to the left and hidden nodes dashed.
 
+    An edge whose direction is undetermined has no arrowhead. The edges of a `DAGSearch` or of a
+    report of `check_dag` are the thicker the stronger. A report also shows the ten strongest
+    missing edges, and those that earn nothing.
+
     Parameters
     ----------
-    dag : graph-like or fitted estimator
-        Any form of graph that the estimators take, or an estimator, whose `dag_` is drawn.
+    dag : graph-like, fitted estimator or DAGReport
+        Any form of graph that the estimators take, an estimator, whose `dag_` is drawn, or what
+        `check_dag` returns.
     latent : list, default=None
         The hidden nodes. None takes the estimator's, or those that the graph marks.
     ax : matplotlib.axes.Axes, default=None
@@ -48,10 +54,13 @@ def plot_dag(dag: Any, latent: Iterable[Hashable] | None = None, *, ax: Axes | N
     ['skill', 'maths', 'music']
     """
     graph, hidden = _graph_and_latents(dag, latent)
-    layers = lay_out(graph)
-    [ax] = make_axes(ax, _inches(layers))
+    layers = lay_out(describe_edges(graph, dag))
+    entries = edge_legend(layers.lines)
+    width, height = _inches(layers)
+    size = (max(width, _LEGEND_INCHES), height + 0.12 * len(entries)) if entries else (width, height)
+    [ax] = make_axes(ax, size)
     _draw(ax, layers, hidden)
-    _add_legend(ax, hidden)
+    _add_legend(ax, hidden, entries)
     return ax
 
 
@@ -114,7 +123,7 @@ def plot_blame(detector: Any, row: Any, *, ax: Axes | None = None) -> Axes:
     # The scale never ends below 1 in a million, so that a normal row stays pale.
     scale = ScalarMappable(Normalize(0, max([6, *surprise])), "Reds")
 
-    layers = lay_out(graph)
+    layers = lay_out(describe_edges(graph))
     [ax] = make_axes(ax, np.maximum(_inches(layers) * (1.2, 1), (5.5, 2.6)))
     ax.figure.colorbar(scale, ax=ax, label="-log10 of tail probability", aspect=40)
     fills = {node: scale.to_rgba(value) for node, value in surprise.items()}
@@ -129,7 +138,7 @@ def _graph_and_latents(dag: Any, latent: Iterable[Hashable] | None) -> tuple[nx.
         model = fitted(dag, "dag_", "estimator of sklearn_grf")
         graph, marked = model.dag_, getattr(model, "latent_names_", [])
     else:
-        graph = as_dag(dag)
+        graph = as_dag(dag.dag if isinstance(dag, DAGReport) else dag)
         marked = [node for node, is_latent in graph.nodes(data="latent") if is_latent]
     if not graph:
         raise ValueError("The graph has no nodes to draw.")
@@ -147,11 +156,7 @@ def _draw(ax: Axes, layers: Layers, hidden: Collection, fills: Mapping | None = 
     corners = layers.corners
     font_size = min(1.2 * FONT_SIZE, *(points(ax) / np.ptp(corners, axis=0)))
     line_width = font_size / FONT_SIZE
-    faded = float(np.clip(300 / max(len(layers.lines), 1), 0.35, 1))
-    ax.add_collection(LineCollection(layers.lines, color="0.4", lw=line_width, alpha=faded))
-    reached = {tuple(line[-1]) for line in layers.lines}
-    tips = [(left, y) for left, _, y in layers.boxes.values() if (left, y) in reached]
-    ax.add_collection(PolyCollection([_ARROWHEAD + tip for tip in tips], color="0.3", lw=0))
+    draw_edges(ax, layers.lines, line_width)
     for node, (left, right, y) in layers.boxes.items():
         corner, shape = (left, y - BOX_HEIGHT / 2), "round,pad=0,rounding_size=0.5"
         style = _HIDDEN if node in hidden else _OBSERVED
@@ -167,9 +172,9 @@ def _draw(ax: Axes, layers: Layers, hidden: Collection, fills: Mapping | None = 
     ax.set_axis_off()
 
 
-def _add_legend(ax: Axes, hidden: Collection) -> None:
-    if hidden:
-        handles = [Patch(label="observed", **_OBSERVED), Patch(label="hidden", **_HIDDEN)]
+def _add_legend(ax: Axes, hidden: Collection, entries: Collection = ()) -> None:
+    boxes = [Patch(label="observed", **_OBSERVED), Patch(label="hidden", **_HIDDEN)]
+    if handles := [*(boxes if hidden else []), *entries]:
         ax.legend(
             handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False
         )

@@ -1,5 +1,6 @@
 """Places a DAG in layers from left to right, so that no edge passes through a node."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,14 +15,26 @@ from scipy.optimize import isotonic_regression
 BOX_HEIGHT = 1.8
 _NODE_ROOM = 2.6
 _LANE_ROOM = 0.8
+# Edges of different kinds enter a box this far apart.
+_PORT_ROOM = 0.55
 _N_SWEEPS = 6
 
 
 class _Slot(NamedTuple):
-    """A node in its own layer, or the lane that its long edges share through a later one."""
+    """A node in its own layer, or the lane that its long edges of one kind share later."""
 
     node: Hashable
     layer: int
+    kind: str | None = None
+
+
+class Line(NamedTuple):
+    """A piece of some edges of one kind, from one layer into the next."""
+
+    points: NDArray
+    kind: str | None
+    strength: float
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -32,32 +45,35 @@ class Layers:
     ----------
     boxes : dict
         From each node to the left end, the right end and the height of its box's middle.
-    lines : list of ndarray of shape (n_points, 2)
-        The pieces of the edges, each from one layer into the next.
+    lines : list of Line
+        The pieces of the edges.
     """
 
     boxes: dict[Hashable, tuple[float, float, float]]
-    lines: list[NDArray]
+    lines: list[Line]
 
     @property
     def corners(self) -> NDArray:
         """The lower left and the upper right corner of the drawing, with a margin."""
         ends = [[(left, y), (right, y)] for left, right, y in self.boxes.values()]
-        points = np.concatenate([*ends, *self.lines])
+        points = np.concatenate([*ends, *(line.points for line in self.lines)])
         return np.array([points.min(axis=0) - BOX_HEIGHT, points.max(axis=0) + BOX_HEIGHT])
 
 
 def lay_out(dag: nx.DiGraph) -> Layers:
-    """Lay out a graph, with boxes wide enough for the nodes' names."""
+    """Lay out a graph, with boxes wide enough for the nodes' names.
+
+    Edges may have the attributes `kind` and `strength`. Those of different kinds never merge.
+    """
     depth = _depths(dag)
     slots = nx.DiGraph()
     slots.add_nodes_from((_Slot(node, depth[node]) for node in dag), room=_NODE_ROOM)
-    for node in dag:
-        last = max((depth[child] for child in dag.succ[node]), default=0)
-        slots.add_edges_from(pairwise(_Slot(node, k) for k in range(depth[node], last)))
-        slots.add_edges_from(
-            (_Slot(node, depth[child] - 1), _Slot(child, depth[child])) for child in dag.succ[node]
-        )
+    for parent, child, edge in dag.edges(data=True):
+        kind = edge.get("kind")
+        lane = (_Slot(parent, k, kind) for k in range(depth[parent] + 1, depth[child]))
+        for piece in pairwise([_Slot(parent, depth[parent]), *lane, _Slot(child, depth[child])]):
+            others = slots.get_edge_data(*piece, {"strength": 0})["strength"]
+            slots.add_edge(*piece, kind=kind, strength=max(others, edge.get("strength", 0)))
     y = _heights(slots)
 
     widths = np.zeros(max(depth.values()) + 1)
@@ -71,15 +87,27 @@ def lay_out(dag: nx.DiGraph) -> Layers:
     left = right - widths
 
     t, lines = np.linspace(0, 1, 16), []
-    for start, end in slots.edges:
-        # The last stretch is level, for the arrowhead.
-        curve = np.c_[
-            right[start.layer] + t * (gaps[end.layer] - 0.5),
-            y[start] + t**2 * (3 - 2 * t) * (y[end] - y[start]),
-        ]
-        stop = left if depth[end.node] == end.layer else right
-        lines.append(np.vstack([curve, (stop[end.layer], y[end])]))
+    for end in slots:
+        is_last, ports = depth[end.node] == end.layer, _ports(slots, end, y)
+        for start, edge in slots.pred[end].items():
+            height = y[end] + ports[edge["kind"]]
+            # The last stretch is level, for the arrowhead.
+            curve = np.c_[
+                right[start.layer] + t * (gaps[end.layer] - 0.5),
+                y[start] + t**2 * (3 - 2 * t) * (height - y[start]),
+            ]
+            points = np.vstack([curve, ((left if is_last else right)[end.layer], height)])
+            lines.append(Line(points, edge["kind"], edge["strength"], is_last))
     return Layers({n: (left[k], right[k], y[_Slot(n, k)]) for n, k in depth.items()}, lines)
+
+
+def _ports(slots: nx.DiGraph, end: _Slot, y: dict[_Slot, float]) -> dict[str | None, float]:
+    """Return how far above a slot's middle each kind of edge enters it."""
+    sources = defaultdict(list)
+    for start, edge in slots.pred[end].items():
+        sources[edge["kind"]].append(y[start])
+    kinds = sorted(sources, key=lambda kind: float(np.mean(sources[kind])))
+    return {kind: _PORT_ROOM * (k - (len(kinds) - 1) / 2) for k, kind in enumerate(kinds)}
 
 
 def _depths(dag: nx.DiGraph) -> dict[Hashable, int]:
