@@ -13,7 +13,14 @@ from matplotlib.text import Text
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from sklearn_grf import GraphicalFlowDensity, GraphicalOutlierDetector, SIReNVAE, plot
+from sklearn_grf import (
+    DAGSearch,
+    GraphicalFlowDensity,
+    GraphicalOutlierDetector,
+    SIReNVAE,
+    check_dag,
+    plot,
+)
 from sklearn_grf.graph import invert_dag, random_dag
 
 # Read as formulas, the second would not parse and the third would lose its dollars.
@@ -66,7 +73,9 @@ def drawn_edges(ax):
     lefts, rights = {}, {}
     for name, box in boxes(ax).items():
         bounds = box.get_bbox()
-        lefts[tuple(np.round([bounds.x0, bounds.intervaly.mean()], 6))] = name
+        lefts |= {
+            (x, y): name for x, y in lines if abs(x - bounds.x0) < 1e-5 and bounds.containsy(y)
+        }
         rights[tuple(np.round([bounds.x1, bounds.intervaly.mean()], 6))] = name
     ends = (
         (start, end) for start in lines if start in rights for end in nx.descendants(lines, start)
@@ -106,6 +115,39 @@ def test_dag_takes_latents_from_marks_or_from_a_model(vae):
     marked.nodes[A]["latent"] = True
     assert dashed(plot.plot_dag(marked)) == {A}
     assert dashed(plot.plot_dag(vae)) == {A, B, C}
+
+
+def pieces(ax):
+    """Return the width of each piece of an edge by its colour, and the number of arrowheads."""
+    lines, widths = ax.collections[0], {}
+    for colour, width in zip(lines.get_colors(), lines.get_linewidths(), strict=True):
+        widths.setdefault(to_rgb(colour), []).append(width)
+    return widths, len(ax.collections[1].get_paths())
+
+
+def legend(ax):
+    return {line.get_label(): to_rgb(line.get_color()) for line in ax.get_legend().get_lines()}
+
+
+def test_a_search_shows_strength_and_undetermined_directions():
+    X = draw_chain(500, 0)
+    X[C] = X[B] + 0.1 * (X[C] - X[B])
+    ax = plot.plot_dag(DAGSearch(required=[(B, C)]).fit(X))
+    widths, n_heads = pieces(ax)
+    [weak] = widths.pop(legend(ax)["direction undetermined"])
+    [[strong]] = widths.values()
+    assert strong > 2 * weak
+    assert n_heads == 1
+
+
+def test_a_report_shows_what_to_add_and_to_drop():
+    X = draw_chain(500, 0).assign(d=draw_chain(500, 1)[A])
+    ax = plot.plot_dag(check_dag([(A, B), (B, "d")], X))
+    widths, n_heads = pieces(ax)
+    assert len(widths[legend(ax)["earns nothing"]]) == 1
+    assert widths[legend(ax)["missing"]]
+    assert n_heads == 2
+    assert {(A, B), (B, C), (B, "d")} <= drawn_edges(ax)
 
 
 def test_inverse_is_drawn_beside_the_graph(vae):
@@ -180,6 +222,25 @@ def test_calibration_shows_a_missing_edge():
     correlations = image(plot.plot_calibration(model, draw_chain(2000, 1))[1])
     assert abs(correlations[0, 1]) < 0.1
     assert correlations[1, 2] > 0.5
+
+
+def is_coloured(ax):
+    picture = ax.images[0]
+    colours = picture.to_rgba(picture.get_array())
+    return (picture.get_alpha() > 0) & (colours.min(axis=-1) < 1) & ~np.isnan(image(ax))
+
+
+def test_calibration_leaves_chance_white():
+    model = fit_linear(CHAIN, draw_chain(5000, 0))
+    panels = [ax for s in range(1, 7) for ax in plot.plot_calibration(model, draw_chain(100, s))]
+    assert max(np.abs(image(ax) - 10).max() for ax in panels[::2]) > 7
+    assert sum(is_coloured(ax).any() for ax in panels) <= 2
+
+    X = draw_chain(100, 0)
+    X[C] = X[B] + 4 * (X[C] - X[B])
+    fit, _ = plot.plot_calibration(model, X)
+    assert is_coloured(fit)[2, [0, -1]].all()
+    assert not is_coloured(fit)[:2].any()
 
 
 def test_calibration_judges_ties_and_categories_fairly():

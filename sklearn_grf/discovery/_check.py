@@ -171,4 +171,5 @@ def _missing_edges(tests: pd.DataFrame, alpha: float) -> pd.DataFrame:
     pairs = pd.Series(
         map(frozenset, zip(found["parent"], found["child"], strict=True)), found.index
     )
+    found["p_value"] = found["p_value"].groupby(pd.factorize(pairs)[0]).transform("min")
     return found[~pairs.duplicated()].reset_index(drop=True)

@@ -85,7 +85,7 @@ class IndependenceTest:
 
 
 def _for_few_groups(squares: NDArray, n_groups: float) -> NDArray:
-    """Turn squared self-normalised sums, which cannot pass `n_groups`, into chi-squares by a t test."""
+    """Turn squared self-normalised sums, which `n_groups` bounds, into chi-squares by a t test."""
     freedom = max(n_groups - 1, 1e-3)
     t = np.sqrt(squares * freedom / np.maximum(n_groups - squares, 1e-2))
     return ndtri(stdtr(freedom, -t)) ** 2

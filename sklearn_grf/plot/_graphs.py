@@ -57,7 +57,9 @@ def plot_dag(dag: Any, latent: Iterable[Hashable] | None = None, *, ax: Axes | N
     layers = lay_out(describe_edges(graph, dag))
     entries = edge_legend(layers.lines)
     width, height = _inches(layers)
-    size = (max(width, _LEGEND_INCHES), height + 0.12 * len(entries)) if entries else (width, height)
+    size = (
+        (max(width, _LEGEND_INCHES), height + 0.12 * len(entries)) if entries else (width, height)
+    )
     [ax] = make_axes(ax, size)
     _draw(ax, layers, hidden)
     _add_legend(ax, hidden, entries)
