@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import Any
 
 import networkx as nx
+import numpy as np
 
 from sklearn_grf.table import (
     Data,
@@ -15,6 +16,9 @@ from sklearn_grf.table import (
     find_formula,
     find_formulas,
 )
+
+# A class is rare below this share of the rows.
+_RARE = 0.02
 
 
 def describe_table(
@@ -44,15 +48,29 @@ def formulas_along(layout: Layout, data: Data, column_types: Any, dag: nx.DiGrap
 def connect_fully(
     layout: Layout, data: Data, column_types: Any
 ) -> tuple[nx.DiGraph, list[Formula]]:
-    """Return the complete graph in column order, but with each formula after its inputs."""
+    """Return a complete graph, and the formulas among the columns.
+
+    Any order gives a valid model, so it is that of the columns, with two exceptions. A formula
+    follows its inputs. And a column with a rare class comes first: given the class, its few rows
+    are easy to describe, whereas the other columns alone hardly show them.
+    """
     plain = data.values[~data.intervened.any(axis=1)]
     formulas = find_formulas(plain, list(_numeric_columns(layout, column_types).values()))
     needs, labels = nx.empty_graph(len(layout.labels), nx.DiGraph), layout.labels
     needs.add_edges_from((j, formula.child) for formula in formulas for j in formula.inputs)
-    pairs = sorted(combinations(nx.lexicographical_topological_sort(needs), 2))
+    is_late = [not _has_rare_class(data, j, layout) for j in needs]
+    order = nx.lexicographical_topological_sort(needs, key=lambda j: (is_late[j], j))
+    pairs = sorted(combinations(order, 2))
     dag = nx.empty_graph(labels, nx.DiGraph)
     dag.add_edges_from((labels[i], labels[j]) for i, j in pairs)
     return dag, formulas
+
+
+def _has_rare_class(data: Data, j: int, layout: Layout) -> bool:
+    known = data.values[~np.isnan(data.values[:, j]), j]
+    counts = np.unique(known, return_counts=True)[1]
+    is_class = layout.categories[j] is not None or len(counts) == 2
+    return is_class and counts.min(initial=len(known)) < _RARE * len(known)
 
 
 def _numeric_columns(layout: Layout, column_types: Any) -> dict[Hashable, int]:

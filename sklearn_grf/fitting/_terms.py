@@ -26,6 +26,7 @@ from sklearn_grf.nn.nodes import (
     Products,
     Spline,
     Term,
+    design_effect,
     discount_outliers,
     fit_logits,
     regress,
@@ -210,7 +211,10 @@ def _numeric_terms(
 def _fit_bases(
     family: Family, products: _Basis, bases: list[_Basis], target: Tensor
 ) -> tuple[list[Term], Tensor]:
-    """Regress on the features, the products and the bases together, if rows left out gain by it."""
+    """Regress on the features, the products and the bases together, if rows left out gain.
+
+    They must gain by a standard error.
+    """
     functions = [basis.functions() for basis in (products, *bases)]
     line, trust = robust_line(family.features[None], target, family.sample)
     design = torch.cat([torch.ones_like(target), family.features, *functions])[None]
@@ -225,7 +229,9 @@ def _fit_bases(
         fit = regress(design[..., rows], target[:, rows], sample, blocks)
         left_out = fit.left_out
     before, after = (_tamed(each.left_out[:, rows], family, line.left_out) for each in (line, fit))
-    if (after.square() - before.square()) @ family.weight[rows] >= 0:
+    gain, weight = before.square() - after.square(), family.weight[None, rows]
+    doubt = (weight * gain).square().sum() * design_effect(gain, weight, group)
+    if (weight * gain).sum() <= doubt.sqrt():
         return [], torch.zeros_like(target)
     coefficients = fit.coefficients[0, 0, -sum(sizes) :, None]
     parts = zip((products, *bases), coefficients.split(sizes), strict=True)

@@ -17,6 +17,8 @@ from sklearn_grf.table._ties import FEW_VALUES
 # Enough rows, and enough of the last parents, to choose among a handful of warps.
 _MAX_ROWS = 2000
 _MAX_PARENTS = 30
+# The quantile past which a logarithm may go on straight.
+_BEND = 0.75
 
 
 def straighten(
@@ -89,7 +91,7 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     last = np.partition(-x if reflected else x, [0, 3])
     resolution = max(resolution, float(last[3] - last[0]))
     shifts = np.maximum(np.geomspace(1e-3, 10, 25), resolution / unit)
-    gains = _gains(distance, shifts, distance.max())
+    gains = _gains(distance, shifts, np.inf)
     if gains.max() < 0.04 + 4 / len(x):
         return []
     best = float(shifts[gains.argmax()] * unit)
@@ -98,9 +100,9 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     tried += [-high if reflected else low] * (high < 0 if reflected else low > 0) + [best]
     # Past the data a logarithm goes on straight, or draws and effects would grow exponentially.
     shapes = [(shift, high - low) for shift in tried]
-    # For a tail as light as an exponential's, it had better do so sooner.
-    bend = float(np.quantile(distance, 0.75))
-    if (bent := _gains(distance, shifts, bend)).max() > gains.max():
+    # For a tail as light as an exponential's, it had better do so sooner, and with any pole.
+    shifts, bend = np.append(shifts, tried[-2] / unit), float(np.quantile(distance, _BEND))
+    if (bent := _gains(distance, shifts, bend)).max() > _gains(distance, shifts, np.inf).max():
         shapes.insert(0, (float(shifts[bent.argmax()] * unit), float(bend * unit)))
     if reflected:
         return [Warp(upper=high + s, start=high - reach, stop=high + s / 2) for s, reach in shapes]

@@ -21,6 +21,8 @@ _MAX_COMPONENTS, _N_STEPS = 6, 30
 _MIN_GAIN = 0.002
 # A component needs this many rows. Fewer are outliers, and belong to the heavy tail.
 _MIN_ROWS = 5
+# The heavy tail keeps the weight of this many rows.
+_TAIL_ROWS = 0.3
 
 
 class Components(NamedTuple):
@@ -73,8 +75,8 @@ def fit_components(r: Tensor, weight: Tensor, tail: float, limit: int) -> Compon
         best, likelihood = trial, new
     if len(best.weight) == 1:
         return None
-    # The fit was to these very rows, so the tail keeps one row's worth for what they did not show.
-    return best._replace(tail=max(best.tail, 1 / (n_rows + 1)))
+    # The fit was to these very rows, so the tail keeps something for what they did not show.
+    return best._replace(tail=max(best.tail, min(tail, _TAIL_ROWS / (n_rows + 1))))
 
 
 class _Histogram:

@@ -135,6 +135,15 @@ def spread(residual: Tensor, weight: Tensor) -> Tensor:
     return (size.gather(1, index) / 1.645).clamp(min=MIN_SCALE)
 
 
+def design_effect(x: Tensor, weight: Tensor, group: Tensor | None) -> Tensor:
+    """Return how many times the variance of a weighted sum of x grows by its groups (Kish)."""
+    terms = weight * (x - weighted_mean(x, weight))
+    if group is None:
+        return torch.ones_like(terms[:, :1])
+    totals = terms.new_zeros(len(x), int(group.max()) + 1).index_add_(1, group, terms)
+    return (totals.square().sum(1, True) / (terms.square().sum(1, True) + 1e-300)).clamp(min=1)
+
+
 def _discount(x: Tensor, limit: Tensor | float) -> Tensor:
     return (x / limit).square().clamp(min=1).reciprocal()
 

@@ -23,7 +23,7 @@ from sklearn_grf.nn.nodes._mechanisms import (
     encode_features,
 )
 from sklearn_grf.nn.nodes._noise_start import Components, fit_components
-from sklearn_grf.nn.nodes._regression import Sample
+from sklearn_grf.nn.nodes._regression import Sample, design_effect
 from sklearn_grf.nn.nodes._start import curve_size, fit_trend, regression_target
 from sklearn_grf.nn.nodes._terms import Term
 
@@ -277,10 +277,11 @@ class Stack(nn.Module):
             return
         jitter = torch.rand(width.shape, generator=generator, dtype=width.dtype) - 0.5
         residual = (trend.residual + jitter * width * ~is_coarse) / scale
+        weight = sample.weight / design_effect(residual.clamp(-4, 4), sample.weight, sample.group)
         for i, place in enumerate(range(len(self.nodes))[index]):
             limit = 1 if trend.is_exact[i] else self.start.shape[1] // 3
             self._set_noise(
-                place, fit_components(residual[i], sample.weight[i], tail[i].item(), limit)
+                place, fit_components(residual[i], weight[i], tail[i].item(), limit)
             )
 
     @torch.no_grad()
