@@ -51,7 +51,9 @@ def read_network(name: str) -> Network:
         table = np.zeros([len(levels[each]) for each in [*parents, node]])
         for given, numbers in re.findall(r"(?:table|\((.*)\)) (.*);", body):
             pairs = zip(parents, given.split(", "), strict=False)
-            table[tuple(levels[parent].index(value) for parent, value in pairs)] = numbers.split(",")
+            table[tuple(levels[parent].index(value) for parent, value in pairs)] = numbers.split(
+                ","
+            )
         network.parents[node], network.tables[node] = parents, table
     return network
 

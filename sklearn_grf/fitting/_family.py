@@ -86,6 +86,15 @@ class Family:
         """Return the node's present distribution in each row."""
         return self.mechanism().read(self.inputs, offset)
 
+    def stratified_noise(self, n_draws: int, seed: int) -> tuple[Tensor, Tensor]:
+        """Return the uniform and Gaussian noise for draws of each row, as a Latin hypercube."""
+        generator, shape = Generator().manual_seed(seed + self.node), (n_draws, len(self.rows))
+        jitter = torch.rand(2, *shape, generator=generator, dtype=torch.float32)
+        strata = torch.arange(n_draws)[:, None]
+        turned = (strata + torch.randint(n_draws, shape[1:], generator=generator)) % n_draws
+        uniform = (torch.randperm(n_draws, generator=generator)[turned] + jitter[0]) / n_draws
+        return uniform, torch.special.ndtri(((strata + jitter[1]) / n_draws).clamp(1e-7, 1 - 1e-7))
+
     def mean(self, x: Tensor) -> Tensor:
         """Return the weighted mean over the rows, which are on the last axis."""
         return x.double() @ self.weight / self.weight.sum()

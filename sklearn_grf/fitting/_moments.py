@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sklearn_grf.fitting._family import Family, on_host
+from sklearn_grf.fitting._spacing import respaced
 from sklearn_grf.fitting._terms import is_settled, match_classes
 from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.nodes import ROWS_PER_COEFFICIENT, Categorical, Mixture, Tilt
-from sklearn_grf.nn.noise import FreshNoise
+from sklearn_grf.nn.nodes import ROWS_PER_COEFFICIENT, Categorical, Mixture, TiedMixture, Tilt
 from sklearn_grf.table import Data, Number, Table
 
 # At this many rows a mean's standard error is 0.2% of the noise.
@@ -45,19 +45,23 @@ def match_moments(
     asserted: bool,
     seed: int,
 ) -> None:
-    """Match each node's mean, and its covariances too if the edges are `asserted`."""
+    """Match each node's shares of tied values, its mean, and if `asserted` its covariances."""
     with on_host(flow):
         for node in nodes:
             rows, column = np.flatnonzero(scored[:_MAX_ROWS, node]), table.columns[node]
             if is_settled(flow, node) or not len(rows):
                 continue
             family = Family(flow, node, data, rows, asserted)
+            own = None if offset is None else torch.from_numpy(offset[rows, node])[None]
             if column is None:
                 if family.stack.share[family.index]:
                     logits = cast(Categorical, family.conditional()).logits
                     match_classes(family, logits.expand(-1, -1, len(rows)))
             elif column.ties.kind != "constant":
-                own = None if offset is None else torch.from_numpy(offset[rows, node])[None]
+                if family.stack.has_bins and (
+                    axis := respaced(family, cast(TiedMixture, family.conditional(own)), seed)
+                ):
+                    flow.set_axis(node, axis)
                 _tilt(family, cast(Mixture, family.conditional(own)), column, seed)
 
 
@@ -129,17 +133,8 @@ def _raw_moments(
         numbers = column.decode(values.double().numpy().ravel(), snap=False, usual=True)
         return torch.from_numpy(numbers).view(values.shape)
 
-    n_draws, noise = (
-        int(np.clip(_N_DRAWS // n_rows, *_DRAWS_PER_ROW)),
-        FreshNoise(seed + family.node),
-    )
-    jitter = noise.uniform(2, n_draws, n_rows, like=mixture.location)
-    strata = torch.arange(n_draws)[:, None]
-    # A Latin hypercube of the choice of component and the Gaussian within it.
-    shuffled = (strata + (n_draws * noise.uniform(n_rows, like=jitter)).long()) % n_draws
-    shuffled = torch.randperm(n_draws, generator=noise.generator)[shuffled]
-    uniform = (shuffled + jitter[0]) / n_draws
-    gaussian = torch.special.ndtri(((strata + jitter[1]) / n_draws).clamp(1e-7, 1 - 1e-7))
+    n_draws = int(np.clip(_N_DRAWS // n_rows, *_DRAWS_PER_ROW))
+    uniform, gaussian = family.stratified_noise(n_draws, seed)
     y, project = raw(family.value), family.mechanism().project
     centre, scale = y.mean(), y.std() + 1e-300
 

@@ -91,7 +91,7 @@ def fit_terms(
             node = family.node
             if table and node in formulas:
                 found[node] = [add_formula(family, formulas[node], table)]
-            elif family.n_levels and (counts := add_counts(family)):
+            elif counts := add_counts(family):
                 found[node] = [counts]
             elif not is_exact[node]:
                 pairs, lacks_fit = _screen(family, is_alone)
@@ -135,9 +135,9 @@ def term_offsets(flow: NodewiseFlow, data: Data) -> NDArray | None:
 
 
 def is_settled(flow: NodewiseFlow, node: int) -> bool:
-    """Return whether a network could add nothing: to a category's terms, or an exact function."""
+    """Return whether a network could add nothing: to a category's terms, counts or a formula."""
     (stack, index), axis = flow.locate(node), flow.axes.axes[node]
-    if axis.n_levels:
+    if axis.n_levels or any(term.sets_weights for term in flow.terms_of(node)):
         return bool(flow.terms_of(node))
     return bool(flow.terms_of(node) or not axis.has_bins) and bool(stack.determined[index])
 

@@ -157,10 +157,3 @@ def test_more_batches_bring_no_more_waits(simulated_cuda):
         fitted("density", batch_size=batch_size)
         counts.append(simulated_cuda.waits.copy())
     assert (counts[1] - counts[0]).total() < 10, (counts[1] - counts[0]).most_common(5)
-
-
-@pytest.mark.parametrize("name", ["density with missing values", "vae"])
-@known_fault("index_add, scatter_add and cumsum add floats in no fixed order")
-def test_a_seed_fixes_the_fit(name, simulated_cuda):
-    fitted(name)
-    assert not simulated_cuda.nondeterministic

@@ -11,11 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+import sklearn
 import torch
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 from skorch.callbacks import EpochTimer
 
 import sklearn_grf as grf
+from sklearn_grf.nn.flows import Architecture, ResidualFlow
 
 FILES = Path(__file__).parents[1] / "models"
 ROWS = pd.read_csv(FILES / "rows.csv", dtype={"site": "category"})
@@ -153,3 +156,51 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         grf.save(fitted("density"), path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"earlier"]
+
+
+def test_no_flipped_bit_opens_as_another_model(path):
+    model = fitted("density")
+    grf.save(model, path)
+    whole, rng, n_refused = path.read_bytes(), np.random.default_rng(0), 0
+    for place in rng.integers(len(whole), size=100):
+        flipped = bytearray(whole)
+        flipped[place] ^= 1 << rng.integers(8)
+        path.write_bytes(flipped)
+        try:
+            assert answers(grf.load(path), ROWS) == answers(model, ROWS)
+        except ValueError:
+            n_refused += 1
+    assert n_refused > 90
+
+
+def test_sizes_are_checked_before_anything_is_allocated(path):
+    model = fitted("density")
+    model.module_.flow.config["architecture"] = Architecture(1, (10**12,))
+    grf.save(model, path)
+    with pytest.raises(ValueError, match="names a size of 1,000,000,000,000"):
+        grf.load(path)
+
+
+def test_a_file_does_not_depend_on_the_defaults(path, monkeypatch):
+    model = grf.GraphicalFlowDensity(flow="grf", max_epochs=1, random_state=0).fit(NUMBERS)
+    grf.save(model, path)
+    monkeypatch.setattr(ResidualFlow, "default_blocks", 3)
+    monkeypatch.setattr(ResidualFlow, "default_activation", "tanh")
+    assert grf.load(path).score(NUMBERS) == model.score(NUMBERS)
+
+
+def test_metadata_requests_are_kept(path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = clone(DENSITY).set_score_request(sample_weight="importance").fit(ROWS)
+    grf.save(model, path)
+    assert grf.load(path).get_metadata_routing().score.requests["sample_weight"] == "importance"
+
+
+def test_a_long_history_does_not_lengthen_the_header(path):
+    model, sizes = clone(DENSITY).fit(ROWS), []
+    for n_copies in (1, 3000):
+        model.history_[-1]["batches"] *= n_copies
+        grf.save(model, path)
+        sizes.append(int.from_bytes(path.read_bytes()[:8], "little"))
+    assert sizes[1] < 1.2 * sizes[0]
+    assert grf.load(path).history_ == model.history_

@@ -160,6 +160,12 @@ class NodeModels(Flow):
         self.terms.update({str(node): nn.ModuleList(own) for node, own in terms.items()})
         self.refresh()
 
+    def set_axis(self, node: int, axis: Axis) -> None:
+        """Give a node's bins other positions."""
+        self.config["axes"][node] = axis
+        self.axes = Axes(self.config["axes"]).to(self.axes.bounds)
+        self.refresh()
+
     def terms_of(self, node: int) -> Sequence[Term]:
         """Return a node's terms."""
         return self._terms.get(node, ())

@@ -25,6 +25,7 @@ from sklearn_grf.nn.nodes._stack import Feature, Needs, NetworkConfig, Stack
 from sklearn_grf.nn.nodes._start import Target, regression_target
 from sklearn_grf.nn.nodes._terms import (
     TERMS,
+    Counts,
     EnsembleTerm,
     FormulaTerm,
     Lookup,
@@ -42,6 +43,7 @@ __all__ = [
     "Axis",
     "Categorical",
     "Conditional",
+    "Counts",
     "EnsembleTerm",
     "Feature",
     "FormulaTerm",

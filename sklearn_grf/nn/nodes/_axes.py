@@ -3,7 +3,7 @@
 A *value* is standardised, and is what a node's children read. A distribution describes a
 *position* on a latent scale, as in an ordinal probit model. For a plain column the two are the
 same. Ties cut the axis into segments: a *bin* is an interval of positions whose whole probability
-belongs to one tied value, its *atom*. In a *continuous segment*, positions are values plus an offset.
+belongs to one tied value, its *atom*. In a *continuous segment*, positions are linear in values.
 """
 
 from collections.abc import Sequence
@@ -86,7 +86,7 @@ class Span(NamedTuple):
     lower: Tensor
     upper: Tensor
     fraction: Tensor  # how far up its bin the value lies
-    log_width: Tensor  # the bin's width in values
+    log_width: Tensor  # the bin's width in values; for a point, the value's slope in the position
     is_bin: Tensor
 
 
@@ -121,7 +121,7 @@ class Axes(nn.Module):
         """Return the positions that each value stands for."""
         lower, upper, left, width, offset, _ = self._find(self.edge_keys, nodes, value)
         is_bin = lower < upper
-        point = value + offset
+        point = torch.addcdiv(offset, value, width)
         return Span(
             torch.where(is_bin, lower, point),
             torch.where(is_bin, upper, point),
@@ -145,7 +145,7 @@ class Axes(nn.Module):
         """Invert `span`, given any position in the span."""
         lower, upper, left, width, offset, atom = self._find(self.position_keys, nodes, position)
         inside = torch.where(self.bounds[nodes, 2] > 0, atom, left + fraction * width)
-        return torch.where(lower < upper, inside, position - offset)
+        return torch.where(lower < upper, inside, (position - offset) * width)
 
     def project(self, nodes: Tensor, position: Tensor) -> Tensor:
         """Project drawn positions onto the support: within the bounds, and on the grid."""
@@ -155,8 +155,8 @@ class Axes(nn.Module):
         excess = (position - inside).clamp(-100, 100)
         reflected = excess / (1 + (excess / 0.3).square()) + 1e-5 * excess.sign()
         position = (inside - reflected).clamp(floor, ceiling)
-        lower, upper, _, _, offset, atom = self._find(self.position_keys, nodes, position)
-        return torch.where(lower < upper, atom, position - offset)
+        lower, upper, _, width, offset, atom = self._find(self.position_keys, nodes, position)
+        return torch.where(lower < upper, atom, (position - offset) * width)
 
     def _find(self, keys: Tensor, nodes: Tensor, x: Tensor) -> tuple[Tensor, ...]:
         index = torch.searchsorted(keys, _keys(nodes, x.detach()).contiguous(), right=True) - 1
@@ -174,14 +174,18 @@ def _segments(axis: Axis) -> NDArray:
         np.pad(each, 1, mode="edge") if axis.has_bins else np.zeros(2)
         for each in (axis.edges, axis.positions)
     )
-    is_bin = ~np.isnan(axis.atoms)
+    is_bin, width, length = ~np.isnan(axis.atoms), np.diff(edges), np.diff(positions)
+    slope = np.divide(
+        width, length, out=np.ones_like(width), where=np.minimum(width, length) > 1e-9
+    )
+    width = np.where(is_bin, width, slope)
     return np.column_stack(
         [
             positions[:-1],
             np.where(is_bin, positions[1:], positions[:-1]),
             edges[:-1],
-            np.where(is_bin, np.diff(edges), 1),
-            positions[:-1] - edges[:-1],
+            width,
+            positions[:-1] - edges[:-1] / width,
             np.nan_to_num(axis.atoms),
         ]
     )

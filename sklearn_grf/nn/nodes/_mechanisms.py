@@ -163,7 +163,7 @@ class Mechanisms:
             if offset is not None:
                 location = location + offset[:, None]
             elif self.terms:
-                location = self._add_terms(location, features, clipped)
+                location, outputs = self._add_terms(location, outputs, features, clipped)
             if self.network:
                 outputs = self.network(clipped, location, outputs)
         return self.head(location, outputs, clipped)
@@ -181,13 +181,19 @@ class Mechanisms:
         """Project drawn positions onto the support, which makes them values."""
         return position if self.axes is None else self.axes.project(self.nodes[:, None], position)
 
-    def _add_terms(self, location: Tensor, features: Tensor, clipped: Tensor) -> Tensor:
+    def _add_terms(
+        self, location: Tensor, outputs: Tensor, features: Tensor, clipped: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if any(term.sets_weights for _, terms in self.terms for term in terms):
+            outputs = outputs.repeat(1, 1, location.shape[2])
         for places, terms in self.terms:
             for term in terms:
                 rows = (features if term.extrapolates else clipped)[places].mT
                 value = term(rows.flatten(0, 1)).unflatten(0, rows.shape[:2]).mT
-                location[places, : value.shape[1]] += value
-        return location
+                (outputs[:, 2:] if term.sets_weights else location)[places, : value.shape[1]] += (
+                    value
+                )
+        return location, outputs
 
 
 def encode_features(parents: Tensor, indicators: Tensor | None) -> Tensor:

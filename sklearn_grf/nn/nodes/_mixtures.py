@@ -208,7 +208,7 @@ class TiedMixture(Mixture):
         in_bin = mass.clamp(min=1e-30).log() - span.log_width
         if value.is_cpu and span.is_bin.all():  # on a GPU, asking would cost more than it saves
             return in_bin
-        return in_bin.where(span.is_bin, self.log_density(span.lower))
+        return in_bin.where(span.is_bin, self.log_density(span.lower) - span.log_width)
 
     def _mass(self, centre: Tensor, half: Tensor) -> Tensor:
         # Each difference is taken in the nearer tail, where it does not cancel.

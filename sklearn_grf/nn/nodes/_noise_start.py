@@ -33,6 +33,11 @@ class Components(NamedTuple):
     sd: NDArray
     tail: float
 
+    def unrounded(self, width: float) -> "Components":
+        """Take out the variance that rounding to bins and spreading over them added (Sheppard)."""
+        variance = np.maximum(self.sd**2 - width**2 / 6, np.minimum(self.sd, width / 8) ** 2)
+        return self._replace(sd=np.sqrt(variance))
+
 
 def fit_gaussian(
     residual: Tensor, weight: Tensor, prior_count: float

@@ -276,13 +276,13 @@ class Stack(nn.Module):
         if sample.linear:
             return
         jitter = torch.rand(width.shape, generator=generator, dtype=width.dtype) - 0.5
-        residual = (trend.residual + jitter * width * ~is_coarse) / scale
+        width = width * ~is_coarse
+        residual = (trend.residual + jitter * width) / scale
         weight = sample.weight / design_effect(residual.clamp(-4, 4), sample.weight, sample.group)
         for i, place in enumerate(range(len(self.nodes))[index]):
             limit = 1 if trend.is_exact[i] else self.start.shape[1] // 3
-            self._set_noise(
-                place, fit_components(residual[i], weight[i], tail[i].item(), limit)
-            )
+            fit = fit_components(residual[i], weight[i], tail[i].item(), limit)
+            self._set_noise(place, fit and fit.unrounded(float(width[i].median() / scale[i])))
 
     @torch.no_grad()
     def sharpen(self, index: slice, features: Tensor, change: Tensor, n_rows: float) -> None:

@@ -22,10 +22,13 @@ class Term(nn.Module, ABC):
         The arguments that build a term of the same shape.
     extrapolates : bool
         Whether it reads features as they are, rather than clipped to the training range.
+    sets_weights : bool
+        Whether it is added to the logits of a mixture's components, and not to its location.
     """
 
     config: dict[str, Any]
     extrapolates: ClassVar[bool] = False
+    sets_weights: ClassVar[bool] = False
 
     @abstractmethod
     def forward(self, features: Tensor) -> Tensor:
@@ -109,6 +112,21 @@ class Lookup(Term):
         return (levels * multipliers[:, None]).sum(0)
 
 
+class Counts(Term):
+    """The logits of an ordinal node's levels: a line, and a table of what it misses."""
+
+    sets_weights = True
+    line: Tensor
+
+    def __init__(self, table: Lookup, line: Tensor):
+        super().__init__()
+        self._keep(line=line)
+        self.table = self.config["table"] = table
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.table(features) + self.line[0], features, self.line[1:])
+
+
 class EnsembleTerm(Term):
     """A share of what an ensemble predicts beyond a line, which alone goes on past the data."""
 
@@ -179,6 +197,7 @@ TERMS: dict[str, type[Term]] = {
     "products": Products,
     "spline": Spline,
     "lookup": Lookup,
+    "counts": Counts,
     "ensemble term": EnsembleTerm,
     "formula": FormulaTerm,
 }

@@ -1,19 +1,23 @@
 """The training loop, as users meet it."""
 
 import io
+import pickle
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
-from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
+from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring, LRScheduler
 from tqdm import tqdm
 
+import sklearn_grf as grf
 from sklearn_grf import GraphicalFlowDensity
 from sklearn_grf.datasets import make_tree
 from sklearn_grf.training import _callbacks
@@ -176,3 +180,51 @@ def test_a_warm_fit_to_a_few_rows_keeps_what_was_learnt(flow):
     assert fitted.fit(TREE.frame[1500:1505]).score(TEST) == pytest.approx(before)
     with pytest.raises(ValueError, match="at least 2 rows"):
         fitted.fit(TREE.frame[:1])
+
+
+@pytest.mark.parametrize("method", ["partial_fit", "fit"])
+def test_a_scheduler_serves_further_training(method):
+    callbacks = [LRScheduler("ExponentialLR", gamma=0.5)]
+    fitted = model(callbacks=callbacks, warm_start=True, max_epochs=2, learning_rate=0.01)
+    getattr(getattr(fitted, method)(TRAIN), method)(TREE.frame[500:1000])
+    rates = fitted.history_[:, "learning_rate"]
+    assert rates[-1] == pytest.approx(rates[-2] / 2)
+
+
+def test_a_checkpoint_can_pickle_the_net(tmp_path):
+    checkpoint = Checkpoint(dirname=tmp_path, f_pickle="net.pkl", monitor=None)
+    model(callbacks=[checkpoint], max_epochs=2).fit(TRAIN)
+    assert len(pickle.loads((tmp_path / "net.pkl").read_bytes()).history) == 2
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("context", [float64_by_default, torch.inference_mode, torch.no_grad])
+@pytest.mark.parametrize("name", ["density", "grf", "funnel", "vae", "inverter"])
+def test_torchs_global_modes_do_no_harm(context, name, tmp_path):
+    X = TRAIN[:200].assign(count=(TRAIN.x0 * 2).round(), y=TRAIN.z0 * TRAIN.z1 + TRAIN.x0**2 / 3)
+    if name == "density":
+        X = X.assign(kind=np.where(X.x0 > 0, "a", "b"), z0=X.z0.mask(X.index % 9 == 0))
+    estimator = {
+        "density": GraphicalFlowDensity(),
+        "grf": GraphicalFlowDensity(flow="grf", n_blocks=1),
+        "funnel": grf.FunnelFlow(),
+        "vae": grf.SIReNVAE(n_components=1),
+        "inverter": grf.BNInverter(),
+    }[name].set_params(max_epochs=1, random_state=0)
+    with context():
+        expected = estimator.fit(X, X.x0 + np.sin(X.index)).transform(X[:5])
+        grf.save(estimator, tmp_path / "model")
+        loaded = grf.load(tmp_path / "model")
+        assert_array_equal(loaded.transform(X[:5]), expected)
+    assert {weight.dtype for weight in loaded.module_.parameters()} == {torch.float32}
+    assert (
+        loaded.set_params(warm_start=True).fit(X, X.x0 + np.sin(X.index)).history_[-1, "epoch"] == 2
+    )
