@@ -62,10 +62,10 @@ def match_moments(
                     axis := respaced(family, cast(TiedMixture, family.conditional(own)), seed)
                 ):
                     flow.set_axis(node, axis)
-                _tilt(family, cast(Mixture, family.conditional(own)), column, seed)
+                _tilt(family, cast(Mixture, family.conditional(own)), column, table, seed)
 
 
-def _tilt(family: Family, mixture: Mixture, column: Number, seed: int) -> None:
+def _tilt(family: Family, mixture: Mixture, column: Number, table: Table, seed: int) -> None:
     """Solve ``sum_i w_i f_i (y_i - E[y | parents_i]) = 0`` for the tilt, by damped Newton steps."""
     stack, index, value = family.stack, family.index, family.value.float()[None]
     weight = family.weight * (mixture.tail(value)[0] * _GROSS * len(family.rows) > 1)
@@ -73,13 +73,14 @@ def _tilt(family: Family, mixture: Mixture, column: Number, seed: int) -> None:
     n_used = int(design.any(1).sum())
     if not (family.asserted and weight.sum() >= ROWS_PER_COEFFICIENT * n_used):
         design, n_used = design[:1], 1
+    raw = _in_raw_units(family, design, table)
     stack.growth[index] = column.warp.scale * (column.warp.poles[0] - column.warp.poles[1])
     unit = Tilt(stack.tilt[index], stack.tilt[index], stack.growth[index]).unit(mixture).double()
     y, moments, n_draws = _raw_moments(family, mixture, column, seed)
 
-    def solve(scales: Tensor, right: Tensor) -> Tensor:
-        matrix = (design * scales) @ design.T
-        return torch.linalg.solve(matrix + (1e-7 * matrix.diag() + 1e-200).diag(), right)
+    def solve(scales: Tensor, columns: Tensor, right: Tensor) -> Tensor:
+        matrix = (raw * scales) @ columns.T
+        return torch.linalg.solve(matrix + (1e-7 * matrix.diag().abs() + 1e-200).diag(), right)
 
     def log_likelihood(model: Mixture) -> float:
         return float(model.log_prob(value)[0].double() @ weight)
@@ -89,8 +90,8 @@ def _tilt(family: Family, mixture: Mixture, column: Number, seed: int) -> None:
     variance = variance + 0.01 * variance.mean()  # a level with one value alone still has doubt
 
     def mismatch(mean: Tensor) -> tuple[Tensor, float]:
-        error = design @ (weight * (y - mean))
-        return error, float(error @ solve(variance, error))
+        error = raw @ (weight * (y - mean))
+        return error, float(error @ solve(variance, raw, error))
 
     error, size = mismatch(mean)
     if not size > _MATCHED + n_used / n_draws:
@@ -98,7 +99,7 @@ def _tilt(family: Family, mixture: Mixture, column: Number, seed: int) -> None:
     floor = log_likelihood(mixture) - n_used - _MAX_COST * float(weight.sum())
     tilt, damping = torch.zeros_like(error), 1.0
     for _ in range(_MAX_STEPS):
-        step = solve(weight * unit[0] * slope.clamp(min=0), error)
+        step = solve(weight * unit[0] * slope.clamp(min=0), design, error)
         step = step * damping / (step @ design * unit).abs().quantile(0.99).clamp(min=1)
         trial = mixture.tilted(((tilt + step) @ design * unit).float())
         mean, new_slope = moments(trial)
@@ -111,6 +112,22 @@ def _tilt(family: Family, mixture: Mixture, column: Number, seed: int) -> None:
         if size < _MATCHED or damping < 0.03:
             break
     stack.tilt[index, 0, : len(tilt)] += tilt
+
+
+def _in_raw_units(family: Family, design: Tensor, table: Table) -> Tensor:
+    """Return an intercept and features, with each parent's logarithm undone."""
+    raw = design.clone()
+    for source, place in zip(
+        *np.unique(family.sources[: len(design) - 1], return_index=True), strict=True
+    ):
+        if (
+            source < len(table.columns)
+            and (column := table.columns[source])
+            and not column.warp.is_linear
+        ):
+            x = column.warp.inverse(design[1 + place])
+            raw[1 + place] = (x - x.mean()) / (x.std() + 1e-300)
+    return raw
 
 
 def _raw_moments(

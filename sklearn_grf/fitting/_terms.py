@@ -158,25 +158,31 @@ def _screen(family: Family, is_alone: bool) -> tuple[Tensor, bool]:
     and with many it tries an ensemble whatever the screen finds.
     """
     pairs, is_wide = torch.zeros(0, 2, dtype=torch.long), members.has_many_features(family)
-    if not (is_wide or is_alone):
-        return pairs, False
-    is_sure = is_wide and is_alone
-    if family.n_levels:
-        return pairs, is_sure or members.lacks_fit(family, members.class_residuals(family))
+    is_screened, is_sure = is_wide or is_alone, is_wide and is_alone
+
+    def lacks_fit(residual: Callable[[], Tensor]) -> bool:
+        return is_sure or (is_screened and members.lacks_fit(family, residual()))
 
     def residual() -> Tensor:
         design = torch.cat([family.features, _products(family, pairs).functions()])[None]
-        return _tamed(
-            robust_line(design, family.target.position, family.sample)[0].left_out, family
-        )
+        line = robust_line(design, family.target.position, family.sample)[0]
+        return _tamed(line.left_out, family)
 
+    if family.n_levels:
+        return pairs, lacks_fit(partial(members.class_residuals, family))
+    # Among few features the curve finds a product. But one with a treatment must not be shrunk.
+    may_pair = torch.full((len(family.sources),), is_screened)
+    if family.asserted and not is_screened:
+        may_pair[[j for j, own in discrete_features(family).items() if len(own) == 1]] = True
+    if not may_pair.any():
+        return pairs, False
     r = residual()
-    z = product_scores(family.clipped, r[0], family.weight).abs()
-    if len(pairs := (z > threshold(int(z.count_nonzero()))).nonzero()):
-        is_many = len(pairs) > _MAX_PRODUCTS
-        pairs = pairs[z[*pairs.T].argsort(descending=True)[:_MAX_PRODUCTS]]
-        return pairs, is_sure or is_many or members.lacks_fit(family, residual())
-    return pairs, is_sure or members.lacks_fit(family, r)
+    z = product_scores(family.clipped, r[0], family.weight).abs() * (may_pair | may_pair[:, None])
+    if not len(pairs := (z > threshold(int(z.count_nonzero()))).nonzero()):
+        return pairs, lacks_fit(lambda: r)
+    is_many = is_screened and len(pairs) > _MAX_PRODUCTS
+    pairs = pairs[z[*pairs.T].argsort(descending=True)[:_MAX_PRODUCTS]]
+    return pairs, is_many or lacks_fit(residual)
 
 
 def _numeric_terms(

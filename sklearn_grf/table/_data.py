@@ -134,7 +134,8 @@ class Data:
         if count.max() > 1 and repeats_are_chance(data.values, count):
             pieces = np.ceil(count * min(1, _MAX_EXPANDED_ROWS / count.sum())).astype(int)
         rows = rng.permutation(np.repeat(np.arange(len(data)), pieces))
-        weight = (weight / weight.max() / pieces)[rows]
+        weight = (weight / pieces)[rows]
+        weight = weight / weight.max()
         return replace(
             data[rows],
             weight=weight * effective_size(weight) / weight.sum(),

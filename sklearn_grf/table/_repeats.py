@@ -16,7 +16,7 @@ _GRID_OCCUPANCY = 0.5
 # Chance gives a repeated row close neighbours, and copying does not. Real tables are near 0 or 1.
 _NEIGHBOURED_SHARE = 0.8
 # A row this many times as common as the median one is a point mass: no bootstrap goes so far.
-_POINT_MASS_RATIO = 20
+_POINT_MASS_RATIO = 10
 # With fewer groups than this, a repeated pair of values is likelier a design than a subject.
 _MIN_GROUPS = 16
 # Pairs among at most this many repeating columns are tried as the mark of a group.

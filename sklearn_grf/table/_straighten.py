@@ -17,8 +17,9 @@ from sklearn_grf.table._ties import FEW_VALUES
 # Enough rows, and enough of the last parents, to choose among a handful of warps.
 _MAX_ROWS = 2000
 _MAX_PARENTS = 30
-# The quantile past which a logarithm may go on straight.
-_BEND = 0.75
+# The quantiles past which a logarithm may go on straight. The later ones are only for a light tail:
+# one whose logarithm ends within so many standard deviations, where a Gaussian's would reach 2.5.
+_BENDS, _LIGHT_TAIL = (0.75, 0.85, 0.92, 0.97), 1.7
 
 
 def straighten(
@@ -101,9 +102,14 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     # Past the data a logarithm goes on straight, or draws and effects would grow exponentially.
     shapes = [(shift, high - low) for shift in tried]
     # For a tail as light as an exponential's, it had better do so sooner, and with any pole.
-    shifts, bend = np.append(shifts, tried[-2] / unit), float(np.quantile(distance, _BEND))
-    if (bent := _gains(distance, shifts, bend)).max() > _gains(distance, shifts, np.inf).max():
-        shapes.insert(0, (float(shifts[bent.argmax()] * unit), float(bend * unit)))
+    shifts = np.append(shifts, tried[-2] / unit)
+    logs = np.log(distance + shifts[_gains(distance, shifts, np.inf).argmax()])
+    is_light = logs.max() - logs.mean() < _LIGHT_TAIL * logs.std()
+    bends = np.quantile(distance, _BENDS if is_light else _BENDS[:1])
+    bent = np.array([_gains(distance, shifts, bend) for bend in bends])
+    if bent.max() > _gains(distance, shifts, np.inf).max():
+        bend, shift = np.unravel_index(bent.argmax(), bent.shape)
+        shapes.insert(0, (float(shifts[shift] * unit), float(bends[bend] * unit)))
     if reflected:
         return [Warp(upper=high + s, start=high - reach, stop=high + s / 2) for s, reach in shapes]
     return [Warp(lower=low - s, start=low - s / 2, stop=low + reach) for s, reach in shapes]

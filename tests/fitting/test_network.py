@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.random import default_rng
 from numpy.testing import assert_allclose
 from scipy.special import expit
@@ -50,8 +48,7 @@ KINDS = {
 }
 
 
-@settings(derandomize=True, max_examples=8, deadline=None)
-@given(seed=st.integers(0, 10_000), n_rows=st.sampled_from([200, 1500]))
+@pytest.mark.parametrize(("seed", "n_rows"), enumerate([200, 1500] * 4))
 def test_draws_have_the_means_and_slopes_of_the_data(seed, n_rows):
     rng, X, dag = default_rng(seed), pd.DataFrame(index=range(n_rows)), {}
     for j, kind in enumerate(rng.choice(list(KINDS), 6)):
@@ -184,9 +181,9 @@ def test_columns_that_are_usually_equal_stay_so():
 
 def test_an_ensemble_finds_what_a_line_on_many_parents_cannot(tmp_path):
     X = covariates(rng := default_rng(14), 3000, 20)
-    X["y"] = np.sin(2 * X.w0 * X.w1) + np.abs(X.w2 + X.w3) + 0.3 * rng.normal(size=3000)
+    X["y"] = X.w0 * X.w1 + np.abs(X.w2 + X.w3) + np.sin(2 * X.w4) + 0.3 * rng.normal(size=3000)
     model = onto_y(X[:2000])
-    assert model.score_nodes(X[2000:]).y.mean() > -0.6  # the truth has -0.21, and a line -1.5
+    assert model.score_nodes(X[2000:]).y.mean() > -0.6  # the truth has -0.21, and a line -1.8
     assert model.transform(X[2000:])[:, -1].std() == pytest.approx(1, abs=0.1)
     grf.save(model, tmp_path / "model")
     assert grf.load(tmp_path / "model").score(X) == model.score(X)

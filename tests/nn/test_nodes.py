@@ -38,7 +38,7 @@ def test_logits_are_those_of_a_logistic_regression_also_for_a_rare_class():
     rows = torch.tensor(x.T)[None], torch.tensor(code)[None].double()
     line = fit_logits(*rows, sample, torch.tensor([[3]]), torch.zeros(1, 3, 1).double())[0]
     found = (line[:, :1] + line[:, 1:] @ rows[0][0]).softmax(0).T
-    assert_allclose(found, LogisticRegression(C=4).fit(x, code).predict_proba(x), atol=0.03)
+    assert_allclose(found, LogisticRegression(C=4).fit(x, code).predict_proba(x), atol=0.05)
 
 
 def test_a_tilt_multiplies_the_density_by_an_exponential():

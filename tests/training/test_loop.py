@@ -217,7 +217,7 @@ def test_torchs_global_modes_do_no_harm(context, name, tmp_path):
         "grf": GraphicalFlowDensity(flow="grf", n_blocks=1),
         "funnel": grf.FunnelFlow(),
         "vae": grf.SIReNVAE(n_components=1),
-        "inverter": grf.BNInverter(),
+        "inverter": grf.BNInverter(latent=["u"]),
     }[name].set_params(max_epochs=1, random_state=0)
     with context():
         expected = estimator.fit(X, X.x0 + np.sin(X.index)).transform(X[:5])

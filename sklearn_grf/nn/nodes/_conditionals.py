@@ -105,7 +105,7 @@ class Categorical(Conditional):
         """Those of the known categories, and last that of any other."""
         codes = torch.arange(self.logits.shape[1] + 1, device=self.logits.device)[:, None]
         n_levels = self.n_levels[:, None]
-        known = (self.logits - 1e4 * (codes[:-1] >= n_levels)).softmax(1)
+        known = (self.logits - 10_000 * (codes[:-1] >= n_levels)).softmax(1)
         known = known * (-self.tail_logit).sigmoid()[:, None]
         return pad(known, (0, 0, 0, 1)) + self._floor * (codes <= n_levels)
 
