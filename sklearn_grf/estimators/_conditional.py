@@ -63,7 +63,7 @@ class ConditionalDistribution:
         Parameters
         ----------
         q : float or array-like of shape (n_quantiles,)
-            From 0 to 1.
+            From 0 to 1. At an unbounded end, 0 or 1 gives a value far out in the tail.
 
         Returns
         -------

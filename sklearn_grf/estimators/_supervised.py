@@ -81,6 +81,7 @@ class Predictor(SharedParameters):
         self._check_labels(X, self._features)
         if self._marked or len(self._used) < X.shape[1]:
             X = _with_marks(as_frame(X), self._marked).iloc[:, self._used]
+        self.estimator_.device = self.device
         return self.estimator_._conditional(
             X, self.estimator_._table.layout.labels.index(self.target_)
         )
@@ -114,22 +115,17 @@ class Predictor(SharedParameters):
                 frame.isna().to_numpy(), numbers, weight, classes is not None
             )
             labels += [f"{self._features[i]!r} is missing" for i in self._marked]
-            frame, mask = (
-                _with_marks(frame, self._marked),
-                np.pad(mask, [(0, 0), (0, len(self._marked))]),
-            )
+            frame = _with_marks(frame, self._marked)
+            mask = np.pad(mask, [(0, 0), (0, len(self._marked))])
         named = numbers if classes is None else pd.Categorical.from_codes(numbers, classes)
         if isinstance(self.dag, DAGSearch):
             options = {"columns": labels, "column_types": types, "intervened": mask, **rows}
-            dag = resolve_dag(
-                self.dag,
-                _joined(frame, j, named),
-                random_state=draw_seed(self.random_state),
-                **options,
-            )
+            options["random_state"] = draw_seed(self.random_state)
+            dag = resolve_dag(self.dag, _joined(frame, j, named), **options)
 
         graph = None if dag is None else bind_target(dag, labels, self.target_, self.latent)
-        kept = [i for i, label in enumerate(labels) if graph is None or label in graph]
+        is_empty = np.insert(frame.isna().all().to_numpy(), j, False)
+        kept = [i for i, own in enumerate(labels) if (own in graph if graph else not is_empty[i])]
         self._used, j = [i - (i > j) for i in kept if i != j], kept.index(j)
         estimator = self._new_estimator(
             graph, {labels[i]: types.get(labels[i], "auto") for i in kept}, classes

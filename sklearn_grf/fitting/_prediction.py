@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from sklearn_grf.fitting._screening import threshold
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.inference import informed_missing
+from sklearn_grf.nn.weights import effective_size
 from sklearn_grf.table import Data, Layout
 
 # Features are linked on this many rows, through the commonest categories of each.
@@ -41,7 +42,8 @@ def informative_absences(
     scores = target[:, None] == np.unique(target) if is_categorical else target[:, None]
     share = weight / weight.sum()
     a, b = (x - share @ x for x in (missing.astype(np.float64), scores.astype(np.float64)))
-    variance = np.outer(share @ a**2, share @ b**2) * (share @ share)
+    n_rows = weight.sum() if (weight == np.rint(weight)).all() else effective_size(weight)
+    variance = np.outer(share @ a**2, share @ b**2) / n_rows
     z = (a.T * share) @ b / np.sqrt(variance + 1e-300)
     is_mixed = missing[weight > 0].any(axis=0) & ~missing[weight > 0].all(axis=0)
     return np.flatnonzero(is_mixed & (np.abs(z).max(axis=1) > threshold(z.size))).tolist()

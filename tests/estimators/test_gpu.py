@@ -108,6 +108,17 @@ def test_queries_and_further_training(name):
         assert model.counterfactual(HOLES[:3], {"b": lambda b: b + 1}).a.equals(HOLES.a[:3])
 
 
+@pytest.mark.parametrize("target", ["a", "b", "count", "kind"])
+def test_a_prediction_is_that_of_the_cpu(target):
+    X, y = HOLES.drop(columns=target)[:12], TABLE[target]
+    kind = grf.GraphicalClassifier if target == "kind" else grf.GraphicalRegressor
+    model = kind(DAG, **QUICK).fit(TABLE.drop(columns=target), y)
+    predict = model.predict_proba if target == "kind" else model.predict
+    found = predict(X)
+    model.set_params(device="cpu")
+    assert_allclose(found, predict(X), atol=1e-6)
+
+
 def test_the_imputer_and_the_detector():
     density = MODELS["density"][0]
     assert grf.GraphicalImputer(density).fit(TABLE).transform(HOLES[:3]).notna().all(axis=None)

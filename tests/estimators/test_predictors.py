@@ -105,6 +105,22 @@ def test_being_missing_can_predict():
     assert_allclose(model.predict([[1, 0], [1, np.nan]]), [1, 4], atol=0.2)
 
 
+def test_a_feature_without_any_value_is_left_out(chain):
+    X = chain[["a"]].assign(empty=np.nan)
+    model = GraphicalRegressor(**START).fit(X, chain["b"])
+    assert rms(model.predict(X.assign(empty=1.0)) - chain["a"]) < 0.2
+
+
+def test_rows_of_known_subjects_are_not_held_out_together():
+    rng = np.random.default_rng(0)
+    subject = np.repeat(np.arange(20), 30)
+    X = np.column_stack([rng.normal(size=(20, 2))[subject], rng.normal(size=(600, 3))])
+    mean = rng.normal(size=20)[subject]
+    model = GraphicalRegressor(random_state=0).fit(X, mean + 0.3 * rng.normal(size=600))
+    X[:, 2:] = rng.normal(size=(600, 3))
+    assert rms(model.predict(X) - mean) < 0.2
+
+
 def test_values_that_were_set_are_not_learnt_from(chain):
     was_set = np.arange(600) < 200
     y = chain["b"].mask(was_set, 10.0)
