@@ -147,7 +147,7 @@ class Predictor(SharedParameters):
             kind, given["latent"] = SIReNVAE, {node: supports.get(node, "real") for node in hidden}
         else:
             given |= {"target": list(types).index(self.target_), "classes": classes}
-        earlier = getattr(self, "estimator_", None)
+        earlier: Any = getattr(self, "estimator_", None)
         if self.warm_start and type(earlier) is kind and earlier.columns == given["columns"]:
             return copy.copy(earlier).set_params(**given)
         return kind(**given)

@@ -74,7 +74,8 @@ def link_features(layout: Layout, data: Data, target: Hashable) -> list[tuple]:
     edges = []
     for child in range(1, len(blocks)):
         closeness = np.bincount(owner, (covariance[owner == child] ** 2).sum(axis=0), len(blocks))
-        candidates, parents = np.argsort(-closeness[:child])[:_CANDIDATES].tolist(), []
+        candidates = np.argsort(-closeness[:child])[:_CANDIDATES].tolist()
+        parents: list[int] = []
         for _ in range(_MAX_LINKS):
             options = [parents, *([*parents, new] for new in candidates if new not in parents)]
             if (best := min(options, key=lambda own: loss(child, own))) is parents:

@@ -221,7 +221,7 @@ class Layout:
 
     def without(self, j: int) -> "Layout":
         """Return the form of the table without column `j`."""
-        lists = self.labels, self.dtypes, self.categories, self.declared
+        lists: tuple[list, ...] = self.labels, self.dtypes, self.categories, self.declared
         return Layout(self.library, *(own[:j] + own[j + 1 :] for own in lists))
 
     def with_binary_columns(self, numbers: NDArray) -> "Layout":
