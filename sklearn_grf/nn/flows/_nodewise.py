@@ -39,7 +39,9 @@ class NodewiseFlow(NodeModels):
         From a node to its list of `Term`.
     """
 
-    recipe = Recipe(learning_rate=0.02, batch_size=512, max_epochs=120, patience=12)
+    recipe = Recipe(
+        learning_rate=0.02, batch_size=512, max_epochs=120, patience=12, weight_decay=0.02
+    )
     factorises = True
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
