@@ -17,6 +17,9 @@ FEW_FEATURES = 4
 
 # The shares of the ensemble, against the line, that are tried.
 _BLENDS = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
+# One member is surer than the members' mixture, so a blend is judged at the best of these factors
+# on its logits. Otherwise the line would get a share merely for tempering them.
+_TEMPERING = (1.0, 0.9, 0.8)
 # What an ensemble must gain, in nats per row, to be worth its cost in every later call.
 _MIN_GAIN = 0.003
 # The residuals of this many common categories are screened, and a line is validated on these folds.
@@ -83,7 +86,9 @@ def add_classifier(
     lines = fit_logits(features, code, sample, levels, zeros)
     linear = (torch.baddbmm(lines[..., :1], lines[..., 1:], features) * is_held[:, None]).sum(0)
     logits = linear + _BLENDS[..., None] * (fit.out_of_fold.T - linear)
-    losses = -family.mean(logits.log_softmax(1)[:, code[0].long(), torch.arange(code.shape[1])])
+    own = slice(None), code[0].long(), torch.arange(code.shape[1])
+    tempered = [-family.mean((factor * logits).log_softmax(1)[own]) for factor in _TEMPERING]
+    losses = torch.stack(tempered).amin(0)
     if not losses.min() < losses[0] - _MIN_GAIN:
         return None
     blend = _BLENDS[losses.argmin()]

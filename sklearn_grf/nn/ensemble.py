@@ -111,6 +111,12 @@ class Ensemble(nn.Module):
         """Map (n_rows, n_features) to the members' mean, (n_rows, n_outputs)."""
         return self._by_tiles(lambda tile: self._members(tile).mean(0), features)
 
+    def mixed_logits(self, features: Tensor) -> Tensor:
+        """Return the logits of the members' mean probabilities, which doubt where they disagree."""
+        return self._by_tiles(
+            lambda tile: self._members(tile).log_softmax(2).logsumexp(0), features
+        )
+
     def _by_tiles(self, function: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
         size = 1 + (_CPU_TILE if features.is_cpu else _DEVICE_TILE) // self._values_per_row
         tiles = features.split(size)

@@ -140,7 +140,8 @@ class EnsembleTerm(Term):
         self.config["ensemble"] = ensemble
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.weight * (self.ensemble(features) - features @ self.slopes)
+        predict = self.ensemble.mixed_logits if self.slopes.shape[1] > 1 else self.ensemble
+        return self.weight * (predict(features) - features @ self.slopes)
 
     def out_of_fold(self, features: Tensor, group: Tensor) -> Tensor:
         members = self.ensemble.members(features)
