@@ -9,6 +9,7 @@ import torch
 from skorch.callbacks import Callback
 
 from benchmarks.harness import Metrics, Study, Timer, Trial, main
+from benchmarks.studies import factors, simulations
 from benchmarks.studies.hidden import HiddenProblem, load_hidden
 from sklearn_grf import BNInverter, SIReNVAE
 from sklearn_grf.datasets import make_one_hot
@@ -128,6 +129,8 @@ STUDIES = [
         },
         metrics={"time": "A DReG step over an IWAE step", "memory": "The same, in saved tensors"},
     ),
+    *factors.STUDIES,
+    simulations.STUDY,
 ]
 
 if __name__ == "__main__":
