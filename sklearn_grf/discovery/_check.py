@@ -18,6 +18,7 @@ from sklearn_grf.discovery._report import DAGReport
 from sklearn_grf.discovery._rows import Rows
 from sklearn_grf.discovery._scores import FlexibleScore
 from sklearn_grf.graph import as_dag, bind, bind_latent
+from sklearn_grf.table import as_frame, check_intervened
 
 # A node's suspects are looked at closely until this many have been confirmed.
 _MAX_CONFIRMED = 8
@@ -46,6 +47,7 @@ def check_dag(
     dag : graph-like or fitted estimator
         Any form of graph that the estimators take, or an estimator's `dag_`. Nodes that the graph
         marks as latent need no column. Test a learnt graph on rows that it was not learnt from.
+        A fitted `SIReNVAE` draws its latents from the posterior, and they are tested like columns.
     X : array-like or frame of shape (n_samples, n_features)
         Numbers and categories. Each test uses the rows in which its columns are observed.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -79,6 +81,9 @@ def check_dag(
     [['a', 'b']]
     """
     check_scalar(alpha, "alpha", Real, min_val=0, max_val=1, include_boundaries="neither")
+    if hasattr(dag, "sample_posterior") and hasattr(dag, "dag_"):
+        X, intervened, columns = *_with_latents(dag, X, intervened, random_state), None
+        dag = nx.from_dict_of_lists(nx.to_dict_of_lists(dag.dag_), nx.DiGraph)
     per_row = {"sample_weight": sample_weight, "groups": groups, "intervened": intervened}
     rows = Rows.read(X, columns, column_types, random_state, **per_row)
     graph = _bind(getattr(dag, "dag_", dag), rows.labels)
@@ -120,6 +125,15 @@ def check_dag(
         alpha=alpha,
         n_rows=len(rows.data),
     )
+
+
+def _with_latents(model: Any, X: Any, intervened: Any, random_state: Any) -> tuple[Any, Any]:
+    """Add one posterior draw to each row. Under a right model that makes it a draw of all nodes."""
+    labels = list(model.dag_)[: model.n_features_in_]
+    draws = model.sample_posterior(X, 1, 0 if random_state is None else random_state)[:, 0]
+    frame = as_frame(X).set_axis(labels, axis=1).reset_index(drop=True)
+    was_set = pd.DataFrame(check_intervened(intervened, labels, len(frame)), columns=labels)
+    return frame.join(pd.DataFrame(draws, columns=model.latent_names_)), was_set
 
 
 def _bind(dag: Any, labels: list) -> nx.DiGraph:

@@ -229,6 +229,10 @@ class GraphicalFlowDensity(
 
         return X, self._evaluate(X, tails), np.concatenate(missing)
 
+    def _node_noise(self, X: Any) -> NDArray:
+        """Return each node's normal score given its parents."""
+        return np.asarray(self.transform(X))
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("flow", self.flow, FLOWS)

@@ -143,6 +143,10 @@ class GenerativeMixin(SupportMixin):
             check_determined(self.dag_, columns)
         return query
 
+    def _withheld(self, query: Query, of_rows: bool = False) -> list[int]:
+        """Return the columns whose answer is not identified, in general or for given rows."""
+        return []
+
     def _intervened(self, X: Any, intervened: Any) -> NDArray | None:
         labels = self._table.layout.labels
         return None if intervened is None else check_intervened(intervened, labels, len(X))
@@ -196,6 +200,7 @@ class GenerativeMixin(SupportMixin):
         extrapolate: bool = False,
     ) -> NDArray:
         query = self._query(evidence, do, seed)
+        withheld = self._withheld(query)
         draw, size = self._sampler(query, FreshNoise(seed, self._device()))
         table = self._table
         is_single = set(table.layout.dtypes) <= {"float32", "Float32"}
@@ -207,6 +212,7 @@ class GenerativeMixin(SupportMixin):
             query.decode(to_numpy(values), numbers[rows])
             if query.do and not extrapolate and not rows.start:
                 self._check_draws(query.do, values, draw)
+        numbers[:, withheld] = np.nan
         return numbers
 
     def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:

@@ -13,15 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
+from sklearn_grf.estimators._confounding import withheld_columns
 from sklearn_grf.estimators._imputation import ImputationMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.estimators._reporting import ReportingMixin
 from sklearn_grf.estimators._streaming import StreamingMixin
 from sklearn_grf.fitting import fit_autoencoder, train_autoencoder, unwarp_within_classes
-from sklearn_grf.graph import Structure, collapsible_latents, confounded_children, invert_dag
+from sklearn_grf.graph import Structure, collapsible_latents, invert_dag
 from sklearn_grf.nn.flows import FLOWS, factorises
-from sklearn_grf.nn.latent import BOUNDS, N_COMPONENTS, Autoencoder, make_model
+from sklearn_grf.nn.latent import BOUNDS, N_COMPONENTS, Autoencoder, make_model, resample
 from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import KeyedNoise, Noise
 from sklearn_grf.table import Data, Layout, Table, find_label
@@ -35,6 +36,8 @@ MAX_COMBINATIONS = 256
 
 # Up to this many rows no seed is used, since it would move a fit about as much as the rows do.
 _SMALL_TABLE = 1000
+# One draw of a row's latents is chosen from this many weighted ones.
+_POOL = 32
 # An expected row is the mean of this many stratified draws.
 _DECODE_DRAWS = 64
 
@@ -317,16 +320,32 @@ class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
     def _nodes(self) -> Table:
         return self._table.joined(self._latents)
 
-    def _query(self, evidence: Any, do: Any, seed: int) -> Query:
-        query, columns = super()._query(evidence, do, seed), self._table.layout.labels
-        for node in (columns[j] for j in query.do if j < len(columns)):
-            for child, link in confounded_children(self.dag_, self.latent_names_, node).items():
-                raise ValueError(
-                    f"The effect of do({node!r}) is not identified: hidden common causes link it "
-                    f"to its child {child!r} ({link}), so models that fit the data equally well "
-                    "disagree about it. Measure such a cause, or a node between the two."
-                )
-        return query
+    def _withheld(self, query: Query, of_rows: bool = False) -> list[int]:
+        labels = self._table.layout.labels
+        treatments = [labels[j] for j in query.do if j < len(labels)]
+        given = [labels[j] for j in query.evidence if j < len(labels)]
+        if of_rows:  # a counterfactual reads all that came before the intervention
+            below = set().union(*(nx.descendants(self.dag_, node) for node in treatments))
+            given = [label for label in labels if label not in {*below, *treatments}]
+        withheld = withheld_columns(self.dag_, self.latent_names_, treatments, given)
+        return list(map(labels.index, withheld))
+
+    def _completed(self, chunk: Chunk, noise: Noise, n_draws: int = 1) -> Tensor:
+        """Return draws of all nodes given each row, one row's after the other."""
+        self._network("A draw of all nodes")
+        weighted = self._module(chunk.values.dtype).weighted_draws(chunk.values, _POOL, noise)
+        return resample(*weighted, n_draws, noise).flatten(0, 1)
+
+    def _node_noise(self, X: Any) -> NDArray:
+        """Return each node's normal score given its parents, at one draw of the latents."""
+        X, parts = self._checked(X), []
+        occurrence = self._occurrences(X)
+        for chunk in self._chunks(X, self._cost(_POOL)):
+            noise = KeyedNoise.of_rows(chunk.values, self._seed).fork(occurrence[chunk.rows])
+            x = self._completed(chunk, noise)
+            with torch.no_grad():
+                parts.append(to_numpy(self._network("This check", x.dtype).to_normal(x)))
+        return np.concatenate(parts)
 
 
 def _fresh_names(count: int, taken: list[Hashable]) -> list[str]:

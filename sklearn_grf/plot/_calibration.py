@@ -37,8 +37,9 @@ def plot_calibration(model: Any, X: Any, *, axes: Any = None) -> NDArray:
 
     Parameters
     ----------
-    model : GraphicalFlowDensity
-        A fitted density, or a detector or imputer that wraps one.
+    model : GraphicalFlowDensity or SIReNVAE
+        A fitted density, or a detector or imputer that wraps one. Hidden nodes are drawn once
+        from each row's posterior, and then checked like columns.
     X : array-like or frame of shape (n_samples, n_features)
         Rows that the model was not fitted to. Missing cells are left out.
     axes : pair of matplotlib.axes.Axes, default=None
@@ -48,9 +49,10 @@ def plot_calibration(model: Any, X: Any, *, axes: Any = None) -> NDArray:
     -------
     ndarray of matplotlib.axes.Axes, of shape (2,)
     """
-    model = fitted(model, "score_nodes", "GraphicalFlowDensity")
+    model = fitted(model, "_node_noise", "GraphicalFlowDensity or SIReNVAE")
     nodes, rng = list(model.dag_), np.random.default_rng(0)
-    levels = pd.DataFrame(_levels(model, X), columns=nodes).mask(as_frame(X).isna().to_numpy())
+    missing = np.pad(as_frame(X).isna(), ((0, 0), (0, len(nodes) - model.n_features_in_)))
+    levels = pd.DataFrame(_levels(model, X), columns=nodes).mask(missing)
     # Ties and categories sit mid-range, so their levels are not uniform even under a right model.
     # Their ranks among the levels of the model's own draws are.
     own = np.sort(_levels(model, model.sample(_N_DRAWS, random_state=0)), axis=0)
@@ -111,7 +113,7 @@ def _draw_beyond_chance(
 
 def _levels(model: Any, X: Any) -> NDArray:
     """Return each cell's cumulative probability, given its parents."""
-    return ndtr(np.asarray(model.transform(X), dtype=np.float64))
+    return ndtr(np.asarray(model._node_noise(X), dtype=np.float64))
 
 
 def _shares(levels: pd.Series, own: NDArray, rng: np.random.Generator) -> NDArray:

@@ -200,8 +200,12 @@ def test_the_front_door_effect_is_found_and_the_direct_one_refused():
     assert vae.sample(4000, 0, evidence={"x": 2.0}).y.mean() == pytest.approx(4, abs=0.2)
     high, low = (vae.sample(4000, 0, do={"u": value}).x.mean() for value in (1, -1))
     assert abs(high - low) > 1
+    with pytest.warns(UserWarning, match=r"on 'y' is not identified.*x <- u -> y"):
+        drawn = SIReNVAE([*hidden, ("x", "y")], max_epochs=0).fit(X).sample(4000, 0, do={"x": 2.0})
+    assert drawn.y.isna().all()
+    assert drawn.m.mean() == pytest.approx(2, abs=0.1)
     with pytest.raises(ValueError, match=r"not identified.*x <- u -> y"):
-        SIReNVAE([*hidden, ("x", "y")], max_epochs=0).fit(X).sample(do={"x": 2.0})
+        SIReNVAE([*hidden[:2], ("x", "y")], max_epochs=0).fit(X[["x", "y"]]).sample(do={"x": 2.0})
 
 
 @pytest.fixture(scope="module")

@@ -114,3 +114,25 @@ def test_a_category_has_a_loading_for_each_level_and_the_report_is_saved(tmp_pat
     assert_frame_equal(loaded.loadings_, vae.loadings_)
     assert_frame_equal(loaded.summary(), vae.summary())
     assert_array_equal(loaded.transform(X), vae.transform(X))
+
+
+def test_the_checks_of_a_graph_find_a_cause_that_it_lacks():
+    X = table(1000)
+    assert grf.check_dag(fit(X), X).p_value > 0.05
+    X[["x2", "x5"]] += np.random.default_rng(1).normal(0, 0.7, (1000, 1))
+    vae = fit(X, max_epochs=0)
+    assert {*grf.check_dag(vae, X).missing_edges.iloc[0][["parent", "child"]]} == {"x2", "x5"}
+    pytest.importorskip("matplotlib").use("agg")
+    from sklearn_grf.plot import plot_calibration
+
+    left_over = plot_calibration(vae, X)[1].images[0].get_array()
+    assert divmod(left_over.argmax(), 8) == (2, 5)
+
+
+def test_an_effect_that_is_identified_column_by_column_says_so():
+    dag = [("u", "x0"), ("u", "x1"), ("v", "x1"), ("v", "x2"), ("x0", "x2")]
+    vae = fit(table(300).iloc[:, :3], dag, max_epochs=0)
+    with pytest.warns(UserWarning, match="not how the columns then vary together"):
+        assert vae.sample(5, 0, do={"x0": 1.0}).notna().all(axis=None)
+    with pytest.raises(ValueError, match="not identified"):
+        vae.sample(5, 0, do={"x0": 1.0}, evidence={"x1": 0.0})
