@@ -12,6 +12,8 @@ from sklearn_grf.training import Trainer, Validation
 
 # The shrinkage weights that are tried between the whole network and none.
 _SHARES = (0.75, 0.5)
+# A smaller one is taken if it gains this many nats over all held-out rows.
+_MIN_GAIN = 0.25
 # Unused latents are a saddle, which the few short epochs of a small table would not leave.
 _STEPS_FROM_RANDOM = 200
 
@@ -59,7 +61,9 @@ def shrink_networks(
         flow.set_share(less)
         shrunk = validation.losses(module)
         better = (
-            (losses - shrunk).mean(0) > 0.25 / len(losses) if less else is_better(shrunk, losses)
+            (losses - shrunk).mean(0) > _MIN_GAIN / len(losses)
+            if less
+            else is_better(shrunk, losses)
         )
         share, losses = share.masked_fill(better, less), shrunk.where(better, losses)
     return share, is_better(losses, validation.losses(earlier))

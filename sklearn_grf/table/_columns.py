@@ -22,6 +22,13 @@ _REACH = 8.0
 # A bin whose excess takes up this many standard deviations is a point mass: an eighth of the rows
 # in the middle of a column, or 3% at an end.
 _POINT_MASS = 0.3
+# A bin at a bound with this share of the rows stands for the tail beyond, as under censoring.
+_CENSORED = 0.04
+# An end is judged by its last so many values. They span a third as much as the next 60 if they are
+# uniform, and 2.5 times as much if Gaussian. The end is abrupt below this ratio.
+_END_ROWS, _ABRUPT = 20, 0.6
+# A Gaussian within this many standard deviations of zero would have crossed it in 160 rows.
+_NEAR_ZERO = 2.5
 # Children get an indicator for at most this many point masses of a column.
 _MAX_INDICATORS = 3
 
@@ -92,7 +99,7 @@ class Number:
             usual = (float(x[0]), float(x[-1]))
         in_bin = ~np.isnan(ties.atoms[ties.segment(x[[0, -1]])])
         is_excess = ties.excess_mass[ties.segment(x[[0, -1]])] > 0
-        full = np.array([np.mean(x == x[0]), np.mean(x == x[-1])]) > 0.04
+        full = np.array([np.mean(x == x[0]), np.mean(x == x[-1])]) > _CENSORED
         censored = in_bin & (is_excess | full) & (x[[0, -1]] == (floor, ceiling))
         shares = None
         if ties.kind == "discrete" and n_values <= FEW_VALUES:
@@ -245,19 +252,24 @@ def _is_crowded(ordered: NDArray, n_values: int) -> bool:
     """Return whether sorted values end abruptly at their least, rather than thin out."""
     n_tied = np.searchsorted(ordered, ordered[0], side="right")
     if n_values <= 2 or n_tied >= min(
-        3 if n_values <= FEW_VALUES else 20, max(2, len(ordered) / 20)
+        3 if n_values <= FEW_VALUES else _END_ROWS, max(2, len(ordered) / _END_ROWS)
     ):
         return True
-    # The 20 least values span 1/3 as much as the next 60 if uniform, and 2.5 times if Gaussian.
-    return len(ordered) >= 400 and ordered[20] - ordered[0] < 0.6 * (ordered[80] - ordered[20])
+    if len(ordered) < _END_ROWS**2:
+        return False
+    first, middle, last = ordered[[0, _END_ROWS, 4 * _END_ROWS]]
+    return bool(middle - first < _ABRUPT * (last - middle))
 
 
 def _bound(ordered: NDArray, ties: Ties, crowded: bool, declared: float) -> float:
     """Return the lower bound that sorted values show evidence of."""
     if crowded:
-        spacing = 0 if ties.step else (ordered[min(20, len(ordered) - 1)] - ordered[0]) / 20
+        spacing = (
+            0 if ties.step else (ordered[min(_END_ROWS, len(ordered) - 1)] - ordered[0]) / _END_ROWS
+        )
         floor = ordered[0] - spacing * (ordered[:2][-1] > ordered[0])
         return float(max(floor, declared, 0 if ordered[0] >= 0 else -np.inf))
     low, middle = np.quantile(ordered, [0.16, 0.5])
-    # A Gaussian with this lower half would have crossed zero, and the data did not.
-    return max(0.0, declared) if ordered[0] >= 0 and middle < 2.5 * (middle - low) else declared
+    return (
+        max(0.0, declared) if ordered[0] >= 0 and middle < _NEAR_ZERO * (middle - low) else declared
+    )

@@ -7,16 +7,24 @@ from numpy.typing import NDArray
 
 from sklearn_grf.table._ties import FEW_VALUES, find_ties
 
+# A far value is a code or a dose, and no outlier, if it has this many rows and this share of them.
+# Beyond the last share it is the column's bulk.
+_MIN_ROWS, _MIN_SHARE, _MAX_SHARE = 3, 0.001, 0.3
+# An empty range is shortened to one step of the grid, or else to this share of the bulk's range.
+_SHORTENED = 0.01
+# Far is beyond the others' range, or so many times it where they are a few levels such as doses.
+_FAR_FROM_LEVELS = 10
+
 
 @dataclass(frozen=True)
 class Squeeze:
-    """A rising map of slope 1, but for the empty gaps before far tied values, which it shortens.
+    """A rising map of slope 1, but for the empty ranges before far tied values, which it shortens.
 
     Parameters
     ----------
-    knots, images : ndarray of shape (2 * n_gaps,)
-        The ends of the gaps, before and after.
-    sentinels : ndarray of shape (n_gaps,)
+    knots, images : ndarray of shape (2 * n_ranges,)
+        The ends of the ranges, before and after.
+    sentinels : ndarray of shape (n_ranges,)
         The far values.
     """
 
@@ -33,7 +41,7 @@ class Squeeze:
         return slopes[np.searchsorted(self.knots, x)]
 
     def inverse(self, image: NDArray, snap: bool) -> NDArray:
-        """Invert the map. With `snap`, what falls in a gap goes to the bulk's side of it."""
+        """Invert the map. With `snap`, what falls in such a range goes to the bulk's side of it."""
         ends = self.images.reshape(-1, 2)
         for (low, high), sentinel in zip(ends, self(self.sentinels), strict=True):
             back = (high - low) * np.sign(low - sentinel)
@@ -47,7 +55,7 @@ class Squeeze:
 def find_sentinels(x: NDArray) -> Squeeze | None:
     """Return the map for up to three repeated values at each end that lie far from the rest."""
     values, counts = np.unique(x, return_counts=True)
-    is_tied = (counts >= max(3, 0.001 * len(x))) & (counts < 0.3 * len(x))
+    is_tied = (counts >= max(_MIN_ROWS, _MIN_SHARE * len(x))) & (counts < _MAX_SHARE * len(x))
     first, last = 0, len(values) - 1
     # Sentinels at the lower end must not widen the range that the upper ones are measured by.
     upper = values[3:] if len(values) > 9 else values
@@ -60,25 +68,27 @@ def find_sentinels(x: NDArray) -> Squeeze | None:
     if last - first == len(values) - 1:
         return None
     bulk = np.repeat(values[first : last + 1], counts[first : last + 1])
-    width = find_ties(bulk, "auto", (True, True)).step or 0.01 * np.ptp(bulk)
-    gaps = np.r_[0:first, last : len(values) - 1]
-    gaps = gaps[np.diff(values)[gaps] > 2 * width]
-    if not len(gaps):
+    width = find_ties(bulk, "auto", (True, True)).step or _SHORTENED * np.ptp(bulk)
+    empty = np.r_[0:first, last : len(values) - 1]
+    empty = empty[np.diff(values)[empty] > 2 * width]
+    if not len(empty):
         return None
-    knots = np.column_stack([values[gaps] + width / 2, values[gaps + 1] - width / 2]).ravel()
+    knots = np.column_stack([values[empty] + width / 2, values[empty + 1] - width / 2]).ravel()
     lengths = np.diff(knots)
     lengths[::2] = width
     images = np.r_[0, np.cumsum(lengths)]
     # The bulk stays where it is.
-    anchor = max(2 * int(np.count_nonzero(gaps < first)) - 1, 0)
-    return Squeeze(knots, images - images[anchor] + knots[anchor], values[gaps + (gaps >= last)])
+    anchor = max(2 * int(np.count_nonzero(empty < first)) - 1, 0)
+    return Squeeze(knots, images - images[anchor] + knots[anchor], values[empty + (empty >= last)])
 
 
 def _is_far(ordered: NDArray, size: int) -> bool:
-    """Return whether the last `size` values lie beyond a gap that dwarfs the others' range."""
+    """Return whether the last `size` values lie beyond a distance that dwarfs the others' range."""
     rest = ordered[:-size]
     return bool(
-        ordered[-size] - rest[-1] > (1 if len(rest) > FEW_VALUES else 10) * np.ptp(rest) > 0
+        ordered[-size] - rest[-1]
+        > (1 if len(rest) > FEW_VALUES else _FAR_FROM_LEVELS) * np.ptp(rest)
+        > 0
     )
 
 

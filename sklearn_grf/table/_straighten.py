@@ -1,6 +1,6 @@
 """Choose which skewed columns to take logarithms of, in the light of their parents and children.
 
-A column is warped where that leaves its noise most nearly additive, as in a Box-Cox regression.
+A column is warped where that leaves its noise most nearly additive, as in the regression of Box and Cox (1964).
 It is left as it is where a child is linear in it as given.
 """
 
@@ -17,6 +17,13 @@ from sklearn_grf.table._ties import FEW_VALUES
 # Enough rows, and enough of the last parents, to choose among a handful of warps.
 _MAX_ROWS = 2000
 _MAX_PARENTS = 30
+# A value beyond this many standard deviations, even as a logarithm, has no say in the choice.
+_OUTLIER = 6
+# A logarithm is considered if a Gaussian gains this much by it, in nats per row, and taken if the
+# noise's entropy falls by so much. Each has a further part that covers chance in a small table.
+_MIN_GAIN, _MIN_SAVING = 0.04, 0.01
+# The Gaussian's share in that entropy. The rest assumes no shape.
+_GAUSSIAN_SHARE = 0.2
 # The quantiles past which a logarithm may go on straight. The later ones are only for a light tail:
 # one whose logarithm ends within so many standard deviations, where a Gaussian's would reach 2.5.
 _BENDS, _LIGHT_TAIL = (0.75, 0.85, 0.92, 0.97), 1.7
@@ -43,7 +50,7 @@ def straighten(
             smooth[:, j] = column.is_smooth(sample[:, j])
             sample[:, j] += column.ties.step * rng.uniform(-0.5, 0.5, len(sample))
             plain[:, j], tame[:, j] = options[j][0](sample[:, j]), options[j][-1](sample[:, j])
-    usable = np.abs(tame) < 6
+    usable = np.abs(tame) < _OUTLIER
 
     choice, needed_plain = np.zeros(len(columns), dtype=int), np.zeros(len(columns), dtype=bool)
     for node, own in enumerate(parents):
@@ -56,7 +63,7 @@ def straighten(
         x, as_given, tamed = sample[rows, node], plain[rows][:, inputs], tame[rows][:, inputs]
         design = np.column_stack([as_given, tamed, _sigmoids(tamed, rng)])
         costs = _costs(x, options[node], design)
-        margin = 0.01 + 2 / len(x) + (14 / len(x)) ** 2
+        margin = _MIN_SAVING + 2 / len(x) + (14 / len(x)) ** 2
         costs[1:] += margin
         choice[node] = costs.argmin()
         linear, crooked = (_costs(x, options[node][:1], each)[0] for each in (as_given, tamed))
@@ -93,7 +100,7 @@ def _logarithms(x: NDArray, low: float, high: float, resolution: float) -> list[
     resolution = max(resolution, float(last[3] - last[0]))
     shifts = np.maximum(np.geomspace(1e-3, 10, 25), resolution / unit)
     gains = _gains(distance, shifts, np.inf)
-    if gains.max() < 0.04 + 4 / len(x):
+    if gains.max() < _MIN_GAIN + 4 / len(x):
         return []
     best = float(shifts[gains.argmax()] * unit)
     tried = [max(best * factor, resolution) for factor in (0.1, 0.3, 3)]
@@ -133,7 +140,7 @@ def _sigmoids(inputs: NDArray, rng: np.random.Generator) -> NDArray:
 def _costs(x: NDArray, warps: Sequence[Warp], design: NDArray) -> NDArray:
     """Estimate the entropy of x, in its own units, if each warp of it were design plus noise.
 
-    The estimate is mostly free of any assumed shape of the noise, since the flow can learn one,
+    The estimate is mostly free of any assumed shape (Vasicek, 1976), since the flow can learn one,
     and a little Gaussian, since that shape is the easiest.
     """
     design = np.column_stack([np.ones(len(x)), design])
@@ -142,7 +149,9 @@ def _costs(x: NDArray, warps: Sequence[Warp], design: NDArray) -> NDArray:
     residuals = np.sort(targets - design @ coefficients, axis=0) / np.sqrt(1 - rank / len(x))
     lag = int(np.sqrt(len(x)))
     spacings = (residuals[lag:] - residuals[:-lag]) * len(x) / lag
-    entropy = 0.8 * np.log(spacings + 1e-9).mean(axis=0) + 0.2 * np.log(
-        residuals.std(axis=0) + 1e-9
+    shape_free, gaussian = (
+        np.log(spacings + 1e-9).mean(axis=0),
+        np.log(residuals.std(axis=0) + 1e-9),
     )
+    entropy = (1 - _GAUSSIAN_SHARE) * shape_free + _GAUSSIAN_SHARE * gaussian
     return entropy - [warp.log_slope(x).mean() for warp in warps]

@@ -9,7 +9,29 @@ from scipy.special import ndtri
 #: A column with no more distinct values than this is ordinal: their spacing is not trusted.
 FEW_VALUES = 12
 
+# A column has at most this many bins, which keeps their table within a cache.
 _MAX_BINS = 4096
+# A value in this share of the rows, such as zero, says nothing about how the others are spaced.
+_DOMINANT = 0.3
+# A column is discrete if under this share of its rows are alone: by Good and Turing's estimate, that
+# is the chance that the next value is new.
+_ALONE = 0.1
+# With more steps than this between the quartiles, a bin is too narrow to tell from a point.
+_MAX_STEPS = 500
+# A few values that span more steps than this are levels, such as doses, and no grid.
+_MAX_SPAN = 50
+# A point mass has this many rows, this share of all, and so many times the usual count.
+_MASS_ROWS, _MASS_SHARE, _MASS_RATIO = 4, 0.003, 4
+# Its width is at least this share of its distance from the others, and a constant's of its size.
+_MASS_WIDTH, _CONSTANT_WIDTH = 1e-4, 1e-3
+# A value within this share of a step is on the grid, which allows for single precision.
+_ON_GRID = 0.02
+# A step must divide this share of the differences, and may leave so many rows off its grid.
+_DIVIDED, _STRAYS = 0.8, 0.05
+# Enough differences to try a step on.
+_N_DIFFERENCES = 2000
+# Between two bins of this many rows, chance would leave a bin empty once in 3,000 times.
+_WELL_FILLED = 8
 
 
 @dataclass(frozen=True)
@@ -80,27 +102,26 @@ def find_ties(x: NDArray, kind: str, closed: tuple[bool, bool]) -> Ties:
         return Ties.none()
     values, counts = np.unique(x, return_counts=True)
     if len(values) == 1:
-        width = 1.0 if values[0] == np.rint(values[0]) else 1e-3 * abs(values[0])
+        width = 1.0 if values[0] == np.rint(values[0]) else _CONSTANT_WIDTH * abs(values[0])
         return _point_masses(values, np.array([width]), np.zeros(1), "constant")
 
     n_rows = counts.sum()
-    # A dominant value, such as zero, says nothing about how the others are spaced.
-    rest = (counts < 0.3 * n_rows) | (len(values) < 4)
+    rest = (counts < _DOMINANT * n_rows) | (len(values) < 4)
     step, origin = _find_step(values, counts * rest), float(values[counts.argmax()])
     low, high = _quantiles(values, counts * rest, [0.25, 0.75])
-    repeats = (counts == 1).sum() < 0.1 * counts[rest].sum() and len(values) <= _MAX_BINS
+    repeats = (counts == 1).sum() < _ALONE * counts[rest].sum() and len(values) <= _MAX_BINS
     if kind != "mixed":
         n_between = np.count_nonzero((low <= values) & (values <= high))
         if len(values) > FEW_VALUES:
             patchy = repeats and 2 * n_between * step < high - low
         else:
-            patchy = repeats and np.ptp(values) > 50 * step
-        if step and high - low <= 500 * step and not patchy:
+            patchy = repeats and np.ptp(values) > _MAX_SPAN * step
+        if step and high - low <= _MAX_STEPS * step and not patchy:
             return _regular(values, counts, step, origin, closed)
         if repeats or (kind == "discrete" and not step and len(values) <= _MAX_BINS):
             return _irregular(values, counts, step, origin)
 
-    heavy = counts >= max(4, 0.003 * n_rows, 4 * np.median(counts))
+    heavy = counts >= max(_MASS_ROWS, _MASS_SHARE * n_rows, _MASS_RATIO * np.median(counts))
     if not heavy.any():
         return Ties.none(step, origin)
     masses = values[heavy]
@@ -115,24 +136,34 @@ def _find_step(values: NDArray, weights: NDArray) -> float:
     decimal = [10.0**-k for k in range(7) if (values == values.round(k)).all()][:1]
     if len(values) < 8 and weights.max() < 2 and decimal != [1]:
         return 0.0
-    gaps = np.diff(values)
+    differences = np.diff(values)
     mass = np.minimum(weights[1:], weights[:-1])
-    usual = _quantiles(np.sort(gaps), mass[gaps.argsort()] + 1e-9, [0.9, 0.5, 0.25, 0.1, 0])
+    usual = _quantiles(
+        np.sort(differences), mass[differences.argsort()] + 1e-9, [0.9, 0.5, 0.25, 0.1, 0]
+    )
     candidates = np.append(np.outer(usual[1:], 1 / np.arange(1, 7)), [usual[0], *decimal])
-    # A rounding error must be small beside the step, and so must one in a few gaps' sum.
+    # A rounding error must be small beside the step, and so must one in a few differences' sum.
     candidates = candidates[candidates > 100 * np.spacing(np.abs(values).max())]
-    take = np.random.default_rng(0).choice(len(gaps), min(len(gaps), 2000), replace=False)
+    take = np.random.default_rng(0).choice(
+        len(differences), min(len(differences), _N_DIFFERENCES), replace=False
+    )
     for step in np.unique(candidates)[::-1]:
-        multiples = np.rint(gaps[take] / step)
-        fits = (np.abs(gaps[take] / step - multiples) < 0.01) & (multiples > 0)
-        if mass[take] @ fits < 0.8 * mass[take].sum() or not fits.any():
+        multiples = np.rint(differences[take] / step)
+        fits = (np.abs(differences[take] / step - multiples) < _ON_GRID / 2) & (multiples > 0)
+        if mass[take] @ fits < _DIVIDED * mass[take].sum() or not fits.any():
             continue
-        step = gaps[take][fits].sum() / multiples[fits].sum()
+        step = differences[take][fits].sum() / multiples[fits].sum()
         places = (values - values[weights.argmax()]) / step
-        strays = weights * (np.abs(places - np.rint(places)) >= 0.02)
-        if strays.sum() <= 0.05 * weights.sum() and strays.max() < max(3, 0.003 * weights.sum()):
+        strays = weights * (np.abs(places - np.rint(places)) >= _ON_GRID)
+        if strays.sum() <= _STRAYS * weights.sum() and strays.max() < max(
+            3, _MASS_SHARE * weights.sum()
+        ):
             short = float(f"{step:.4g}")
-            return short if abs(short - step) * np.abs(places).max() < 0.005 * step else float(step)
+            return (
+                short
+                if abs(short - step) * np.abs(places).max() < _ON_GRID / 4 * step
+                else float(step)
+            )
     return 0.0
 
 
@@ -141,7 +172,7 @@ def _regular(
 ) -> Ties:
     exact = (values - origin) / step
     places = np.rint(exact)
-    on_grid = np.abs(exact - places) < 0.02
+    on_grid = np.abs(exact - places) < _ON_GRID
     middle, pad = _quantiles(places, counts, [0.5])[0], np.ptp(places) // 2 + 3
     first = max(places[0] - pad * (not closed[0]), middle - _MAX_BINS // 2)
     last = min(places[-1] + pad * (not closed[1]), first + _MAX_BINS)
@@ -156,7 +187,9 @@ def _regular(
     bins, seen = np.arange(len(grid)), np.flatnonzero(filled)
     after = np.searchsorted(seen, bins).clip(max=len(seen) - 1)
     below, above = seen[(after - 1).clip(min=0)], seen[after]
-    hole = (below < bins) & (bins < above) & (np.minimum(filled[below], filled[above]) >= 8)
+    hole = (
+        (below < bins) & (bins < above) & (np.minimum(filled[below], filled[above]) >= _WELL_FILLED)
+    )
     atoms[hole] = atoms[np.where(bins - below <= above - bins, below, above)[hole]]
 
     edges = origin + step * (np.append(grid, last + 1) - 0.5)
@@ -166,9 +199,13 @@ def _regular(
 
 
 def _irregular(values: NDArray, counts: NDArray, step: float, origin: float) -> Ties:
-    gaps = np.diff(values)
-    halves = step * (np.ceil(np.rint(gaps / step) / 2) - 0.5).clip(min=0) if step else gaps / 2
-    halves = np.where((halves > 0) & (halves < gaps), halves, gaps / 2)
+    differences = np.diff(values)
+    halves = (
+        step * (np.ceil(np.rint(differences / step) / 2) - 0.5).clip(min=0)
+        if step
+        else differences / 2
+    )
+    halves = np.where((halves > 0) & (halves < differences), halves, differences / 2)
     edges = np.r_[values[0] - halves[0], values[:-1] + halves, values[-1] + halves[-1]]
     excess = _excess(counts, np.diff(edges))
     # A point mass keeps the width that it would have among continuous values.
@@ -200,11 +237,14 @@ def _point_width(mass: float, values: NDArray, counts: NDArray, step: float) -> 
     """Return a width that scales with the column's units and hardly varies between samples."""
     distance = np.abs(values - mass)
     order = distance.argsort()[1:]
-    return max(step, 1e-4 * float(_quantiles(distance[order], counts[order], [0.5])[0]))
+    return max(step, _MASS_WIDTH * float(_quantiles(distance[order], counts[order], [0.5])[0]))
 
 
 def _excess(counts: NDArray, widths: NDArray) -> NDArray:
-    """Return how far each count is above its fuller neighbour's density, where it is far."""
+    """Return each count's excess over its fuller neighbour's density.
+
+    It counts only beyond three times that density, plus four Poisson standard deviations.
+    """
     density = _pad(counts / widths, 0)
     expected = np.maximum(density[2:], density[:-2]) * widths
     return np.where(counts > 3 * expected + 4 * np.sqrt(expected + 1), counts - expected, 0)

@@ -17,6 +17,8 @@ from torch import Tensor, nn
 
 #: Bins lie within this distance of zero, as values and as positions.
 BIN_RANGE = 2000.0
+# A draw up to about this far past a bound is reflected, and one much further ends at the bound.
+_REFLECTED = 0.3
 
 
 class Indicator(NamedTuple):
@@ -153,7 +155,7 @@ class Axes(nn.Module):
         inside = position.clamp(floor, ceiling)
         # A draw just outside is reflected, which makes no ties; one far outside ends at the bound.
         excess = (position - inside).clamp(-100, 100)
-        reflected = excess / (1 + (excess / 0.3).square()) + 1e-5 * excess.sign()
+        reflected = excess / (1 + (excess / _REFLECTED).square()) + 1e-5 * excess.sign()
         position = (inside - reflected).clamp(floor, ceiling)
         lower, upper, _, width, offset, atom = self._find(self.position_keys, nodes, position)
         return torch.where(lower < upper, atom, (position - offset) * width)

@@ -16,6 +16,7 @@ from sklearn_grf.nn.nodes._regression import MIN_SCALE, spread
 
 # Residuals are summarised in bins that are even in asinh(4 r), and so reach r = 1,000.
 _N_BINS, _BIN_RANGE = 384, 9.0
+# More components, or more steps of EM, are left to training.
 _MAX_COMPONENTS, _N_STEPS = 6, 30
 # What a component must gain, in nats per row, to pay for being evaluated with every row.
 _MIN_GAIN = 0.002
@@ -44,8 +45,7 @@ def fit_gaussian(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Fit one Gaussian and the heavy tail; return the scale, the tail's weight and the likelihood.
 
-    The tail counts `prior_count` rows more than it explains. A line on known parents needs few.
-    A curve fails beyond the training range, and a line on guessed parents may be no line.
+    The tail counts `prior_count` rows more than it explains.
     """
     count = weight.sum(1, keepdim=True)
     scale, tail = spread(residual, weight), (1 / (count + 100))

@@ -38,6 +38,16 @@ _BIAS_RATE = 2.0
 _FADE_ROWS = 1000
 # Training never takes the heavy tail's logit below this, so that an outlier keeps its gradient.
 _MIN_TAIL_LOGIT = -13.0
+# A feature's limits lie beyond its range by this share of it, plus so much over the root of the
+# rows: about as far as the next table of the same size would reach.
+_MARGIN, _SMALL_MARGIN = 0.02, 3
+# A new category is expected once in a table this many times as long.
+_ROWS_PER_NOVELTY = 10
+# In a coarse column: the least scale, and the most rows' worth of heavy tail, which reaches a far
+# bin at once and would keep the Gaussians from going there.
+_COARSE_SCALE, _COARSE_TAIL = 0.05, 0.3
+# The share of a Gaussian's spread that lies between the components that it is split into.
+_SPLIT = 0.6
 
 
 class Needs(IntFlag):
@@ -247,7 +257,9 @@ class Stack(nn.Module):
         features, value = self.features(index, inputs).double(), inputs[self.nodes[index]].double()
         sample = sample._replace(weight=sample.weight[self.nodes[index]].double())
         low, high = features.aminmax(dim=2, keepdim=True)
-        margin = (high - low).clamp(max=2 * FEATURE_RANGE) * (0.02 + 3 / value.shape[1] ** 0.5)
+        margin = (high - low).clamp(max=2 * FEATURE_RANGE) * (
+            _MARGIN + _SMALL_MARGIN / value.shape[1] ** 0.5
+        )
         self.limits[index] = torch.cat([low - margin, high + margin], 2).clamp(
             -FEATURE_RANGE, FEATURE_RANGE
         )
@@ -256,7 +268,9 @@ class Stack(nn.Module):
         if self.is_categorical:
             line = fit_logits(clipped, value, sample, self.n_levels[index], offset)
             self.intercept[index], self.slopes[index] = line.tensor_split([1], 2)
-            self.start_tail[index] = -(10 * sample.weight.sum(1, keepdim=True) + 10).log()
+            self.start_tail[index] = -(
+                _ROWS_PER_NOVELTY * (sample.weight.sum(1, keepdim=True) + 1)
+            ).log()
             return
 
         nodes, count = self.nodes[index], sample.weight.sum(1, keepdim=True)
@@ -264,14 +278,15 @@ class Stack(nn.Module):
         trend = fit_trend(features, clipped, target.position, sample, generator)
         is_coarse, width = target.is_coarse[:, None], target.upper - target.lower
         # No scale is finer than a bin can show.
-        finest = (width.median(1, keepdim=True).values.clamp(max=1) / 4).where(~is_coarse, 0.05)
+        finest = (width.median(1, keepdim=True).values.clamp(max=1) / 4).where(
+            ~is_coarse, _COARSE_SCALE
+        )
         fade, scale = ~trend.is_polynomial & (count >= _FADE_ROWS), trend.scale.maximum(finest)
         self.intercept[index], self.slopes[index] = trend.intercept, trend.slopes
         self.directions[index], self.offsets[index], self.coefficients[index] = trend.curve
         self.scale[index], self.fade[index] = scale, fade[..., None] * 1
         self.unit[index] = torch.where(fade, trend.line_scale, trend.scale).maximum(finest)
-        # The heavy tail reaches a far bin at once, and would keep the Gaussians from going there.
-        tail = trend.tail.where(~is_coarse, trend.tail.minimum(0.3 / count))
+        tail = trend.tail.where(~is_coarse, trend.tail.minimum(_COARSE_TAIL / count))
         self.start_tail[index], self.determined[index] = tail.logit(), trend.is_exact * 1
         if sample.linear:
             return
@@ -318,9 +333,9 @@ def _split_gaussian(size: int) -> Tensor:
     """
     if size == 1:
         return torch.zeros(3, 1)
-    spread, shift = 0.6, torch.linspace(-2, 2, size)
+    shift = torch.linspace(-2, 2, size)
     weights = (-0.5 * shift.square()).softmax(0)
-    shift = spread * shift / (weights @ shift.square()).sqrt()
+    shift = _SPLIT * shift / (weights @ shift.square()).sqrt()
     return torch.stack(
-        [(size * weights).log(), shift, torch.full_like(shift, 1 - spread**2).log() / -2]
+        [(size * weights).log(), shift, torch.full_like(shift, 1 - _SPLIT**2).log() / -2]
     )

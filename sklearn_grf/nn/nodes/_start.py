@@ -31,6 +31,14 @@ _MIN_GAIN, _MIN_GAINS_PER_ROW = 3.0, (1e-4, 5e-4)
 _PROJECTION_LENGTHS = (0.5, 1.5, 4.0)
 # A column is coarse if this share of its rows lie in bins this wide, whose midpoints mean little.
 _COARSE_SHARE, _COARSE_WIDTH = 0.02, 0.6
+# The rows' worth of heavy tail that is kept for what the rows did not show. A line on known parents
+# needs little. A curve fails beyond the training range, and a line on guessed parents may be no line.
+_SURE, _UNSURE = 0.05, 1.0
+# A node is an exact function if it misses fewer than this share of its rows.
+_EXACT = 0.01
+# Newton's steps in a probit regression. The least information of a row and the greatest step bound
+# them where the classes are separable.
+_N_STEPS, _MIN_INFORMATION, _MAX_STEP = 8, 0.02, 6
 
 
 class Trend(NamedTuple):
@@ -102,7 +110,7 @@ def fit_trend(
     line, trust = robust_line(features, target, sample)
     intercept, slopes = line.coefficients.tensor_split([1], 2)
     is_guessed = sample.linear and sample.group is not None
-    scale, tail, best = fit_gaussian(line.left_out, weight, prior_count=1 if is_guessed else 0.05)
+    scale, tail, best = fit_gaussian(line.left_out, weight, _UNSURE if is_guessed else _SURE)
     line_scale, residual, latest = scale, line.left_out, line.left_out
     is_polynomial = torch.ones_like(scale, dtype=torch.bool)
 
@@ -118,7 +126,7 @@ def fit_trend(
                 robust = Sample(trust * discount_outliers(latest, target, weight), sample.group)
                 bent = regress(basis[:, : 1 + sum(blocks)], remainder, robust, blocks)
                 latest = bent.left_out
-            *noise, likelihood = fit_gaussian(latest, weight, prior_count=1)
+            *noise, likelihood = fit_gaussian(latest, weight, _UNSURE)
             better = likelihood > best + _MIN_GAIN + gain * count
             best = torch.where(better, likelihood, best)
             scale, tail = torch.where(better, torch.stack(noise), torch.stack([scale, tail]))
@@ -127,7 +135,7 @@ def fit_trend(
             coefficients.copy_(torch.where(better[..., None], bent.coefficients, coefficients))
         is_polynomial = ~better
     is_off = residual.abs() > 3 * MIN_SCALE
-    is_exact = weighted_mean(is_off, weight) < 0.01 * (1 - share_tied(target, weight))
+    is_exact = weighted_mean(is_off, weight) < _EXACT * (1 - share_tied(target, weight))
     is_exact &= weight.sum(1, keepdim=True) > 2 * (1 + features.shape[1])
     return Trend(
         intercept, slopes, curve, residual, scale, tail, line_scale, is_polynomial, is_exact
@@ -149,10 +157,10 @@ def _draw_in_bins(
     design, weight = torch.cat([torch.ones_like(lower)[:, None], features], 1), sample.weight
     upper = upper.maximum(lower + 1e-4)
     mean, scale = weighted_mean(start, weight), start.std(1, correction=0, keepdim=True).clamp(1, 3)
-    for _ in range(8):
+    for _ in range(_N_STEPS):
         first, second = normal.moments_between((lower - mean) / scale, (upper - mean) / scale)
-        information = (1 - second + first.square()).clamp(0.02, 1)
-        response = mean + scale * (first / information).clamp(-6, 6)
+        information = (1 - second + first.square()).clamp(_MIN_INFORMATION, 1)
+        response = mean + scale * (first / information).clamp(-_MAX_STEP, _MAX_STEP)
         line = regress(design, response, Sample(weight * information), [features.shape[1]])
         mean = (line.coefficients @ design)[:, 0]
         scale = scale * weighted_mean(second.clamp(max=25), weight).sqrt()
