@@ -40,7 +40,7 @@ _DESIGN |= {field.name for field in fields(Architecture)}
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows of a table: raw numbers, their standardised values, and the encoding's log-slope."""
+    """Some rows of a table: raw numbers, standardised values, and the encoding's log-slope."""
 
     rows: slice
     numbers: NDArray

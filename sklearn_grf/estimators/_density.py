@@ -158,8 +158,8 @@ class GraphicalFlowDensity(
         do : dict
             As for `sample`. The model needs a graph.
         random_state : int or RandomState, default=None
-            Seeds the part of a row's noise that a tie, a category or a missing value leaves open. None
-            takes the model's seed. Rows that are alike get independent draws.
+            Seeds the part of a row's noise that a tie, a category or a missing value leaves open.
+            None takes the model's seed. Rows that are alike get independent draws.
         $extrapolate
 
         Returns

@@ -79,7 +79,7 @@ class StreamingMixin(GenerativeMixin):
         self._stream = stream.refitted(self._statistics(stream.sample))
 
     def _replayed(self) -> Stream:
-        """Return a stream of the model's own draws, which stand in for the rows that it has seen."""
+        """Return a stream of the model's own draws, which stand in for the rows that it saw."""
         size = int(np.clip(_DRAWS_PER_ROW * self._n_rows_seen, _WATCHED_ROWS, _MAX_DRAWS))
         labels, numbers = self._table.layout.labels, self._draw_numbers(size, self._seed)
         draws = Data.of(numbers, labels, self._n_rows_seen / size)

@@ -1,4 +1,4 @@
-"""Exact forms of a mechanism: a formula, or the counts in each configuration of discrete parents."""
+"""Exact forms of a mechanism: a formula, or counts in each configuration of discrete parents."""
 
 import math
 from functools import partial
@@ -132,7 +132,7 @@ def dirichlet_evidence(counts: Tensor, prior: Tensor, strength: float) -> Tensor
 
 
 def _is_ordinal(family: Family, levels: Tensor) -> bool:
-    """Return whether a numeric node has a component to spare for each value, all of them in bins."""
+    """Return whether a numeric node has a component to spare for each value, all in bins."""
     span = family.flow.axes.span(torch.tensor(family.node), levels)
     return 1 < len(levels) <= family.stack.start.shape[1] // 3 and bool(span.is_bin.all())
 

@@ -1,8 +1,9 @@
 """Space a tied column's bins anew, so that each is drawn as often as the data have it.
 
-People round to fives and tens, and instruments to what they resolve. No smooth mixture follows that,
-but moving the borders of the bins does, as the thresholds of an ordinal probit model would. Each
-segment's share has a Dirichlet prior around the model's own, so a model that fits is left alone.
+People round to fives and tens, and instruments to what they resolve. No smooth mixture follows
+that, but moving the borders of the bins does, as the thresholds of an ordinal probit model would.
+Each segment's share has a Dirichlet prior around the model's own, so a model that fits is left
+alone.
 """
 
 from dataclasses import replace

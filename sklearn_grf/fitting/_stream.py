@@ -1,7 +1,7 @@
 """A bounded, fair sample of all the chunks of a table, and the decision when to fit it anew.
 
-The sample is kept by priority sampling (Duffield, Lund and Thorup, 2007), under which every weighted
-sum over it is unbiased, whatever the order and size of the chunks.
+The sample is kept by priority sampling (Duffield, Lund and Thorup, 2007), under which every
+weighted sum over it is unbiased, whatever the order and size of the chunks.
 """
 
 from dataclasses import dataclass, replace

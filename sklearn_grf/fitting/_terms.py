@@ -71,7 +71,7 @@ def fit_terms(
     epochs = trainer.settings.max_epochs
     effort = 1.0 if epochs is None else min(1.0, epochs / _ENSEMBLE_EPOCHS)
     found: dict[int, list[Term]] = {}
-    is_alone = scored.any(axis=0).sum() == 1
+    is_alone = bool(scored.any(axis=0).sum() == 1)
     offsets, codes = {}, cache(partial(_quantile_codes, data.values[:START_ROWS]))
 
     def families(nodes: Any) -> Iterator[Family]:

@@ -17,7 +17,8 @@ from sklearn_grf.nn.flows import Architecture
 from sklearn_grf.storage._encoding import SEQUENCES, own_arrays
 from sklearn_grf.storage._schema import ESTIMATORS, MODULES, RECORDS
 
-# A module without parents has no weights, whatever its sizes, so any file may name sizes up to this.
+# A module without parents has no weights, whatever its sizes, so any file may name sizes up to
+# this.
 _SMALL_SIZE = 2**14
 
 

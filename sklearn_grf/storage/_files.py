@@ -1,4 +1,4 @@
-"""Write and read a model file: safetensors, with a description of the model as one of its arrays."""
+"""Write and read a model file: safetensors, with the model's description as one array."""
 
 import hashlib
 import json

@@ -1,7 +1,7 @@
 """Choose which skewed columns to take logarithms of, in the light of their parents and children.
 
-A column is warped where that leaves its noise most nearly additive, as in the regression of Box and Cox (1964).
-It is left as it is where a child is linear in it as given.
+A column is warped where that leaves its noise most nearly additive, as in the regression of Box and
+Cox (1964). It is left as it is where a child is linear in it as given.
 """
 
 from collections.abc import Sequence

@@ -13,8 +13,8 @@ FEW_VALUES = 12
 _MAX_BINS = 4096
 # A value in this share of the rows, such as zero, says nothing about how the others are spaced.
 _DOMINANT = 0.3
-# A column is discrete if under this share of its rows are alone: by Good and Turing's estimate, that
-# is the chance that the next value is new.
+# A column is discrete if under this share of its rows are alone: by Good and Turing's estimate,
+# that is the chance that the next value is new.
 _ALONE = 0.1
 # With more steps than this between the quartiles, a bin is too narrow to tell from a point.
 _MAX_STEPS = 500
@@ -47,7 +47,8 @@ class Ties:
     excess_mass : ndarray of shape (n_segments,)
         The room, in standard deviations, that a bin needs for its excess over its neighbours.
     step, origin : float
-        The regular grid that values lie on, also in continuous segments. The step is 0 if there is none.
+        The regular grid that values lie on, also in continuous segments. The step is 0 if there is
+        none.
     strict : bool
         Whether every value lay on the grid, and every point of the grid may occur.
     """

@@ -22,8 +22,8 @@ class NodewiseFlow(NodeModels):
     """A flow that factorises exactly as its DAG says.
 
     Node i maps to ``Phi^-1(F_i(x_i | parents))``, where F_i is a mixture whose parameters come
-    from a closed-form start, any terms and a small network. All read the parents' original values, so no
-    depth lets a node depend on anything else. Time and memory follow nodes plus edges.
+    from a closed-form start, any terms and a small network. All read the parents' original values,
+    so no depth lets a node depend on anything else. Time and memory follow nodes plus edges.
 
     Parameters
     ----------

@@ -46,7 +46,7 @@ class Axis:
     edges, positions : ndarray of shape (n_segments - 1,)
         The borders between segments, as values and as positions.
     atoms : ndarray of shape (n_segments,)
-        The tied value of each bin, and NaN for a continuous segment. The outer segments are continuous segments.
+        The tied value of each bin, and NaN for a continuous segment. The outer ones are such.
     floor, ceiling : float
         The positions that draws stay between.
     core : pair of float
@@ -139,7 +139,7 @@ class Axes(nn.Module):
         return tuple(end.clamp(first, last).where(is_bin, end) for end in (lower, upper))
 
     def bin(self, nodes: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the ends of the bin around each position; they are equal in a continuous segment."""
+        """Return the ends of the bin around each position, which are equal if there is none."""
         lower, upper, *_ = self._find(self.position_keys, nodes, position)
         return lower, upper
 

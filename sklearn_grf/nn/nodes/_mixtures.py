@@ -256,8 +256,8 @@ def _score_and_slope(
 ) -> tuple[Tensor, Tensor]:
     """Return a mixture's normal score at the residual ``2 sinh(stretched)``, and its slope in that.
 
-    The components are on the first axis, with precisions over the root of 2. `log_tail_weight` is the
-    tail's. The score is precise in the lower tail where `side` is 1, and the upper where -1.
+    The components are on the first axis, with precisions over the root of 2. `log_tail_weight` is
+    the tail's. The score is precise in the lower tail where `side` is 1, and the upper where -1.
     """
     grown = stretched.clamp(-18, 18).exp()  # the Gaussians have vanished long before
     t = (shift - (grown - 1 / grown) * (TAIL_SCALE / 2)).mul_(precisions).mul_(side)
@@ -273,7 +273,7 @@ def _score_and_slope(
 
 
 def _quantile(mass: Tensor, stretched: Tensor, log_tail_weight: Tensor) -> Tensor:
-    """Return the normal quantile of a tail's mass, which is the heavy tail's where it underflows."""
+    """Return the normal quantile of a tail's mass, or of the heavy tail's if that underflows."""
     z = ndtri(mass.clamp(1e-30, 1 - torch.finfo(mass.dtype).eps))
     if not (far := mass < 1e-30).any():
         return z

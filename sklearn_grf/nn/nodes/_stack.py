@@ -250,7 +250,7 @@ class Stack(nn.Module):
         generator: Generator,
         offset: Tensor | None = None,
     ) -> None:
-        """Fit the start of some nodes, on top of any `offset` of shape (n_nodes, n_outputs, n_rows).
+        """Fit the start of some nodes, on top of an `offset` of shape (n_nodes, 1, n_rows).
 
         `inputs` has shape (n_inputs + 1, n_rows), and `sample` a row of weights for each node.
         """

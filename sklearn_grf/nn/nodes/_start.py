@@ -32,7 +32,8 @@ _PROJECTION_LENGTHS = (0.5, 1.5, 4.0)
 # A column is coarse if this share of its rows lie in bins this wide, whose midpoints mean little.
 _COARSE_SHARE, _COARSE_WIDTH = 0.02, 0.6
 # The rows' worth of heavy tail that is kept for what the rows did not show. A line on known parents
-# needs little. A curve fails beyond the training range, and a line on guessed parents may be no line.
+# needs little. A curve fails beyond the training range, and a line on guessed parents may be no
+# line.
 _SURE, _UNSURE = 0.05, 1.0
 # A node is an exact function if it misses fewer than this share of its rows.
 _EXACT = 0.01
