@@ -175,6 +175,9 @@ class GraphicalEstimator(SharedParameters):
         """Train `module_` further on canonical raw rows."""
         raise NotImplementedError
 
+    def _note_rows(self, data: Data) -> None:
+        """Keep what the module does not of the canonical raw rows that it was fitted to."""
+
     # Fitting
 
     def _start(self, X: Any, y: Any, rows: dict[str, Any]) -> Data:
@@ -200,13 +203,16 @@ class GraphicalEstimator(SharedParameters):
         self._table = self._describe(layout, data)
         trainer = self._trainer(History())
         self.module_: Any = self._fit_module(data, trainer)
+        self._note_rows(data)
         self.history_ = trainer.history
 
     def _resume(self, X: Any, y: Any, rows: dict[str, Any]) -> None:
         _check_length(len(X))
         layout, trainer = self._table.layout, self._trainer(self.history_)
         self.module_, self._stream = copy.deepcopy(self.module_).to(self._device()), None
-        self._train_further(self._canonical(self._read(layout, X, y, rows), layout), trainer)
+        data = self._canonical(self._read(layout, X, y, rows), layout)
+        self._train_further(data, trainer)
+        self._note_rows(data)
         self.history_ = trainer.history
 
     def _read(self, layout: Layout, X: Any, y: Any, rows: dict[str, Any]) -> Data:

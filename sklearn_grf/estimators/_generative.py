@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from sklearn_grf.estimators._base import Chunk, batches, draw_seed, to_numpy, weighted_mean
+from sklearn_grf.estimators._missingness import MissingnessMixin
 from sklearn_grf.estimators._parameters import check_count, check_flag, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.estimators._support import SupportMixin
@@ -30,7 +31,7 @@ _N_PARTICLES = 4096
 _N_MOVES = (9, 60)
 
 
-class GenerativeMixin(SupportMixin):
+class GenerativeMixin(SupportMixin, MissingnessMixin):
     """The methods of an estimator that models the table itself."""
 
     @documented
@@ -89,6 +90,7 @@ class GenerativeMixin(SupportMixin):
         evidence: Any = None,
         do: Any = None,
         extrapolate: bool = False,
+        missing: bool = False,
     ) -> Any:
         """Draw rows, on request given evidence or under an intervention.
 
@@ -101,6 +103,9 @@ class GenerativeMixin(SupportMixin):
         $random_state
         $query
         $extrapolate
+        missing : bool, default=False
+            Whether to leave values out as the training rows do, given the rest of each row. Those
+            that `evidence` or `do` name are kept.
 
         Returns
         -------
@@ -115,8 +120,9 @@ class GenerativeMixin(SupportMixin):
         check_is_fitted(self)
         check_count("n_samples", n_samples)
         check_flag("extrapolate", extrapolate)
+        check_flag("missing", missing)
         seed = draw_seed(random_state)
-        numbers = self._draw_numbers(int(n_samples), seed, evidence, do, extrapolate)
+        numbers = self._draw_numbers(int(n_samples), seed, evidence, do, extrapolate, missing)
         return self._table.layout.write(numbers)
 
     def __sklearn_tags__(self) -> Tags:
@@ -198,6 +204,7 @@ class GenerativeMixin(SupportMixin):
         evidence: Any = None,
         do: Any = None,
         extrapolate: bool = False,
+        missing: bool = False,
     ) -> NDArray:
         query = self._query(evidence, do, seed)
         withheld = self._withheld(query)
@@ -213,6 +220,8 @@ class GenerativeMixin(SupportMixin):
             if query.do and not extrapolate and not rows.start:
                 self._check_draws(query.do, values, draw)
         numbers[:, withheld] = np.nan
+        if missing:
+            self._blank(numbers, seed, kept={*query.do, *query.evidence})
         return numbers
 
     def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:

@@ -82,6 +82,8 @@ class StreamingMixin(GenerativeMixin):
         """Return a stream of the model's own draws, which stand in for the rows that it saw."""
         size = int(np.clip(_DRAWS_PER_ROW * self._n_rows_seen, _WATCHED_ROWS, _MAX_DRAWS))
         labels, numbers = self._table.layout.labels, self._draw_numbers(size, self._seed)
+        if self._missingness:
+            self._blank(numbers, self._seed)
         draws = Data.of(numbers, labels, self._n_rows_seen / size)
         return Stream(draws).refitted(self._statistics(draws))
 

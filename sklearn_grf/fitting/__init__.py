@@ -10,6 +10,7 @@ from sklearn_grf.fitting._domain import Domain
 from sklearn_grf.fitting._flows import fit_flow, train_flow
 from sklearn_grf.fitting._linear_inference import Folds
 from sklearn_grf.fitting._loadings import BENT, describe_network
+from sklearn_grf.fitting._missingness import Blanking, draw_missingness, fit_missingness
 from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.fitting._posterior import (
     PosteriorProblem,
@@ -25,13 +26,16 @@ __all__ = [
     "BENT",
     "Domain",
     "Folds",
+    "Blanking",
     "PosteriorProblem",
     "Stream",
     "connect_fully",
     "describe_network",
     "describe_table",
+    "draw_missingness",
     "fit_autoencoder",
     "fit_flow",
+    "fit_missingness",
     "fit_network",
     "fit_posterior",
     "fit_uncertainty",

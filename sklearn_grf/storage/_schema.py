@@ -7,6 +7,7 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_grf import estimators
 from sklearn_grf.fitting import Domain, Folds
+from sklearn_grf.fitting import Blanking
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import densities, flows, funnel, latent, nodes
 from sklearn_grf.nn.ensemble import Ensemble
@@ -51,6 +52,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "domain": (Domain, "centre directions variances radius"),
     "folds": (Folds, "structure parameters moments"),
     "formula record": (Formula, "child inputs coefficients exponents"),
+    "blanking": (Blanking, "column inputs edges logits feature threshold children chance"),
     "process": (Process, "directions centres whitening"),
     "uncertainty": (
         Uncertainty,
@@ -71,6 +73,7 @@ _TRAINED = {
     "n_rows": "_n_rows_seen",
     "design": "_design",
     "history": "history_",
+    "missingness": "_missingness",
     "uncertainty": "_uncertainty",
 }
 _HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}
