@@ -52,6 +52,17 @@ class CausalModel:
         """Share the anomaly of `target` between it and its ancestors."""
         return pd.DataFrame(self._gcm.attribute_anomalies(self._model, target, frame))
 
+    def attribute_change(self, before: pd.DataFrame, after: pd.DataFrame, target: str) -> pd.Series:
+        """Share the change in the mean of `target` among the mechanisms."""
+        shares = self._gcm.distribution_change(
+            self._model, before, after, target, difference_estimation_func=_mean_difference
+        )
+        return pd.Series(shares)
+
+
+def _mean_difference(before: Any, after: Any) -> float:
+    return after.mean() - before.mean()
+
 
 def _functions(do: Mapping[str, Any]) -> dict[str, Callable[[Any], Any]]:
     def constant(value: float) -> Callable[[Any], float]:

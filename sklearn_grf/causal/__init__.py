@@ -9,12 +9,14 @@ A fit passes through these modules:
 5. `_estimate` gives their intervals, `_fit` makes the checks, and `_report` the frames.
 """
 
+from sklearn_grf.causal._attribution import Attribution
 from sklearn_grf.causal._binding import as_list, bind_hidden, choose_strategy, read_rows
 from sklearn_grf.causal._contrasts import read_contrasts, read_doses
 from sklearn_grf.causal._fit import fit_analysis
 from sklearn_grf.causal._identify import INSTRUMENT, Strategy, identify
 from sklearn_grf.causal._overlap import POPULATIONS
 from sklearn_grf.causal._paths import find_confounding
+from sklearn_grf.causal._replay import Rows
 from sklearn_grf.causal._report import Report
 from sklearn_grf.causal._rows import TREATMENT
 
@@ -22,7 +24,9 @@ __all__ = [
     "INSTRUMENT",
     "POPULATIONS",
     "TREATMENT",
+    "Attribution",
     "Report",
+    "Rows",
     "Strategy",
     "as_list",
     "bind_hidden",

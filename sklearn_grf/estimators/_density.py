@@ -11,6 +11,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from sklearn_grf.estimators._attribution import AttributionMixin
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._imputation import ImputationMixin
 from sklearn_grf.estimators._parameters import check_choice, check_flag, documented
@@ -40,7 +41,12 @@ from sklearn_grf.training import Trainer
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
 class GraphicalFlowDensity(
-    OneToOneFeatureMixin, TransformerMixin, ImputationMixin, StreamingMixin, GraphicalEstimator
+    OneToOneFeatureMixin,
+    TransformerMixin,
+    ImputationMixin,
+    AttributionMixin,
+    StreamingMixin,
+    GraphicalEstimator,
 ):
     """The exact density of a table, as a normalizing flow that follows a Bayesian network.
 

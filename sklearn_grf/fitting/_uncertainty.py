@@ -115,7 +115,8 @@ def _fit_node(family: Family, stands_for: Tensor, generator: Generator) -> Uncer
     limits = (torch.stack([low, high]).where(is_binary, limits) - centre) / scale
     slopes = mechanism.line[1][0, 0, is_real] * scale / spread * (not family.n_levels)
 
-    y = (y - share @ y) / spread
+    level = share @ y / spread
+    y = y / spread - level
     line = _fit_line(x, y, family.weight, noise)
     inside, sources = x.clamp(*limits), mechanism.sources[0, is_real]
     directions = _directions(inside, line, sources, is_binary, slopes)
@@ -129,7 +130,12 @@ def _fit_node(family: Family, stands_for: Tensor, generator: Generator) -> Uncer
     variance = (design[:_FAIR_ROWS] @ root.T).square().sum(1)
     variance /= (1 - variance * family.weight[:_FAIR_ROWS] / curve.noise).clamp(min=_MIN_NOISE)
     variance += amplitude**2 * (1 - basis[:_FAIR_ROWS].square().sum(1))
+    weights = root.T @ (root @ (design.T @ (mass * y[:, 0]))) / curve.noise
+    weights[0] += level[0]
+    distance = (design @ weights - mean[:, 0] / spread)[:_FAIR_ROWS].abs()
     root[:, line.design.shape[1] :] *= curve.amplitude
+    weights[line.design.shape[1] :] *= curve.amplitude
+    slope_errors = _slope_errors(inside, y, line, curve, slopes) * ~is_binary
     return Uncertainty(
         sources,
         family.stack.indicators[family.index][0, is_real],
@@ -138,13 +144,20 @@ def _fit_node(family: Family, stands_for: Tensor, generator: Generator) -> Uncer
         limits,
         slopes,
         # Two values cannot put a line to the test.
-        _slope_errors(inside, y, line, curve, slopes) + is_binary,
+        slope_errors + is_binary,
+        min(float(slope_errors.max()), 1.0),
         curve.process,
         amplitude,
+        weights,
         root[:_MAX_RANK].float(),
-        float(variance.kthvalue(math.ceil(_USUAL * len(variance))).values),
+        _usual(variance),
+        _usual(distance),
         spread,
     )
+
+
+def _usual(x: Tensor) -> float:
+    return float(x.kthvalue(math.ceil(_USUAL * len(x))).values)
 
 
 def _response(family: Family, given: object, generator: Generator) -> tuple[Tensor, Tensor]:

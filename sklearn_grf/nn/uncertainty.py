@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn.nodes import encode_features
+from sklearn_grf.nn.nodes import Conditional, Mixture, encode_features
 
 # A mean is undetermined if its standard error exceeds this share of the node's spread.
 _TOLERANCE = 0.35
@@ -25,6 +25,8 @@ _RELATIVE_TOLERANCE = 0.35
 # Rows like the training rows are never undetermined, however few those were. The variance has to
 # exceed what is usual among them this many times.
 _UNUSUAL = 2.0
+# Keeps a variance within float32.
+_MAX_VARIANCE = 1e30
 
 
 class Process(NamedTuple):
@@ -45,6 +47,25 @@ class Process(NamedTuple):
         return self.kernel(x) @ self.whitening
 
 
+class Doubt(NamedTuple):
+    """For each row, a variance of a node's mean and a range that it should lie in, on its axis."""
+
+    variance: Tensor
+    low: Tensor
+    high: Tensor
+
+    def about(self, given: Conditional) -> Tensor:
+        """Return the variance, plus the squared distance of a number's mean from the range.
+
+        Where rows are few, a mechanism can be far from what they do determine.
+        """
+        if not isinstance(given, Mixture):
+            return self.variance
+        mean = given.mean()
+        distance = mean - mean.clamp(self.low, self.high)
+        return self.variance + distance.square().clamp(max=_MAX_VARIANCE)
+
+
 @dataclass(frozen=True)
 class Uncertainty:
     """The posterior of one node's mean, in units of the node's spread. Tensors are on the CPU.
@@ -61,13 +82,19 @@ class Uncertainty:
         That line.
     slope_errors : Tensor of shape (2, n_features)
         By how much it may be off, below the range and above.
+    bend : float
+        From 0 for a line to 1 for a curve whose slope is nothing like its line's.
     process : Process
         It has no centres where a line has proved itself.
     amplitude : float
+    weights : Tensor of shape (1 + n_features + size,)
+        The posterior mean.
     root : Tensor of shape (rank, 1 + n_features + size)
         A square root of the weights' posterior covariance.
     usual : float
         A variance that few new rows like the training rows exceed.
+    usual_distance : float
+        Likewise a distance between the posterior mean and the mechanism's.
     spread : float
         The node's standard deviation, on the axis of its distribution.
     """
@@ -79,30 +106,39 @@ class Uncertainty:
     limits: Tensor
     slopes: Tensor
     slope_errors: Tensor
+    bend: float
     process: Process
     amplitude: float
+    weights: Tensor
     root: Tensor
     usual: float
+    usual_distance: float
     spread: float
 
     def variance(self, rows: Tensor) -> Tensor:
         """Return the variance of the mean in each row of all nodes' values."""
         return self._variance(self._features(rows))[0]
 
-    def excess_variance(self, rows: Tensor) -> Tensor:
-        """Return what rows add by being unlike those of training, on the node's own axis.
+    def doubt(self, rows: Tensor) -> Doubt:
+        """Return what rows add by being unlike those of training.
 
-        To be fair to the node, this allows for a slope that goes on changing past the range.
+        To be fair to the node, this allows for a slope that goes on changing past the range, and
+        for a curve whose errors grow with its values.
         """
         x = self._features(rows)
-        variance, beyond = self._variance(x)
+        variance, beyond, design = self._variance(x)
+        mean = design @ self.weights + beyond @ self.slopes
+        variance = (variance - _UNUSUAL * self.usual).clamp(min=0) * (1 + (self.bend * mean) ** 2)
         variance += self._drift(x, beyond.square() / 2).square()
-        return (variance - _UNUSUAL * self.usual).clamp(min=0) * self.spread**2
+        mean, variance = mean * self.spread, variance * self.spread**2
+        reach = _UNUSUAL * self.usual_distance * self.spread
+        parts = variance.clamp(max=_MAX_VARIANCE), mean - reach, mean + reach
+        return Doubt(*(own.to(rows) for own in parts))
 
     def is_undetermined(self, rows: Tensor, before: Tensor | None = None) -> Tensor:
         """Return where the data leave the mean open, or its change since the rows `before`."""
         x = self._features(rows)
-        variance, beyond = self._variance(x, None if before is None else self._features(before))
+        variance, beyond, _ = self._variance(x, None if before is None else self._features(before))
         allowed = _TOLERANCE**2 + (_RELATIVE_TOLERANCE * (beyond @ self.slopes)).square()
         return variance > allowed + _UNUSUAL * self.usual
 
@@ -110,7 +146,8 @@ class Uncertainty:
         features = encode_features(rows[:, self.sources].T.cpu().double(), self.indicators.double())
         return (features.T - self.centre) / self.scale
 
-    def _variance(self, x: Tensor, before: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def _variance(self, x: Tensor, before: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Return it for x or its change, then the way past the range, and the design."""
         inside = x.clamp(*self.limits)
         basis, beyond, prior = self.process.basis(inside), x - inside, torch.ones_like(x[:, :1])
         design = torch.cat([prior, inside, basis], 1)
@@ -122,7 +159,7 @@ class Uncertainty:
             prior = 2 - 2 * (-0.5 * distance).exp()
         unexplained = self.amplitude**2 * (prior[:, 0] - basis.square().sum(1)).clamp(min=0)
         within = (design @ self.root.T.double()).square().sum(1) + unexplained
-        return within + self._drift(x, beyond.abs()).square(), beyond
+        return within + self._drift(x, beyond.abs()).square(), beyond, design
 
     def _drift(self, x: Tensor, distance: Tensor) -> Tensor:
         return (distance * self.slope_errors[0].where(x < 0, self.slope_errors[1])).sum(1)

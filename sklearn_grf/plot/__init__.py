@@ -7,6 +7,7 @@ except ImportError as error:
         'sklearn_grf.plot needs matplotlib. In the source folder, run: pip install ".[plot]"'
     ) from error
 
+from sklearn_grf.plot._attribution import plot_attribution
 from sklearn_grf.plot._calibration import plot_calibration
 from sklearn_grf.plot._effects import plot_dose_response, plot_effects, plot_overlap
 from sklearn_grf.plot._graphs import plot_blame, plot_dag, plot_inverse
@@ -16,6 +17,7 @@ from sklearn_grf.plot._samples import plot_samples
 
 __all__ = [
     "plot_activity",
+    "plot_attribution",
     "plot_blame",
     "plot_calibration",
     "plot_dag",

@@ -56,8 +56,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "process": (Process, "directions centres whitening"),
     "uncertainty": (
         Uncertainty,
-        "sources indicators centre scale limits slopes slope_errors process amplitude root usual "
-        "spread",
+        "sources indicators centre scale limits slopes slope_errors bend process amplitude "
+        "weights root usual usual_distance spread",
     ),
 }
 

@@ -63,11 +63,11 @@ def repeats_are_chance(distinct: NDArray, count: NDArray) -> bool:
     multipliers = np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64)
     terms = [own.rank.astype(np.uint64) * m for own, m in zip(columns, multipliers, strict=True)]
     key = sum(terms)
-    is_point_mass = count >= _POINT_MASS_RATIO * np.median(count)
-    has_neighbour = np.zeros(len(distinct), dtype=bool)
+    # A point mass needs none: a row of zeros, or of missing values, may differ from all in several.
+    has_neighbour = count >= _POINT_MASS_RATIO * np.median(count)
     for column, term in zip(columns, terms, strict=True):
         _, rest, size = np.unique(key - term, return_inverse=True, return_counts=True)
-        has_neighbour |= (size[rest] > 1) & (is_point_mass | (not column.is_continuous))
+        has_neighbour |= (size[rest] > 1) & (not column.is_continuous)
     return bool(np.average(has_neighbour, weights=count - 1) >= _NEIGHBOURED_SHARE)
 
 

@@ -83,3 +83,12 @@ def test_partial_fit_remembers_the_share_of_earlier_rows():
     first[:200, 0] = np.nan
     drawn = model.fit(first).partial_fit(later).sample(5000, 0, missing=True)
     assert np.isnan(drawn).mean(axis=0) == pytest.approx([0.2, 0], abs=0.03)
+
+
+def test_rows_that_are_equal_because_nothing_applies_all_count():
+    rng = np.random.default_rng(0)
+    has_car = rng.random(600) < 0.4
+    table = pd.DataFrame({"has_car": has_car, "age": np.where(has_car, rng.random(600), np.nan)})
+    model = GraphicalFlowDensity([], max_epochs=0, random_state=0).fit(table)
+    drawn = model.sample(1000, 0, missing=True)
+    assert drawn.age.notna().equals(drawn.has_car)
