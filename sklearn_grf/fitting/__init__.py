@@ -24,9 +24,9 @@ from sklearn_grf.fitting._uncertainty import fit_uncertainty
 
 __all__ = [
     "BENT",
+    "Blanking",
     "Domain",
     "Folds",
-    "Blanking",
     "PosteriorProblem",
     "Stream",
     "connect_fully",

@@ -6,8 +6,7 @@ The names on the left are the format. Those on the right are the code's, and may
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_grf import estimators
-from sklearn_grf.fitting import Domain, Folds
-from sklearn_grf.fitting import Blanking
+from sklearn_grf.fitting import Blanking, Domain, Folds
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import densities, flows, funnel, latent, nodes
 from sklearn_grf.nn.ensemble import Ensemble
