@@ -14,6 +14,7 @@ from sklearn_grf.estimators import (
     GraphicalImputer,
     GraphicalOutlierDetector,
     GraphicalRegressor,
+    Policy,
     SIReNVAE,
 )
 from sklearn_grf.storage import load, save
@@ -31,6 +32,7 @@ __all__ = [
     "GraphicalImputer",
     "GraphicalOutlierDetector",
     "GraphicalRegressor",
+    "Policy",
     "SIReNVAE",
     "check_dag",
     "load",

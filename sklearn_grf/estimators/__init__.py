@@ -5,6 +5,7 @@ from sklearn_grf.estimators._conditional import ConditionalDistribution
 from sklearn_grf.estimators._density import GraphicalFlowDensity
 from sklearn_grf.estimators._effect import CausalEffect
 from sklearn_grf.estimators._funnel import FunnelFlow
+from sklearn_grf.estimators._interventions import Policy
 from sklearn_grf.estimators._inverter import BNInverter
 from sklearn_grf.estimators._predictors import GraphicalClassifier, GraphicalRegressor
 from sklearn_grf.estimators._search import DAGSearch
@@ -23,6 +24,7 @@ __all__ = [
     "GraphicalImputer",
     "GraphicalOutlierDetector",
     "GraphicalRegressor",
+    "Policy",
     "SIReNVAE",
     "TargetNetwork",
     "lost_log_joint",

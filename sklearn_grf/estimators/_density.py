@@ -34,7 +34,7 @@ from sklearn_grf.nn.flows import FLOWS, NodewiseFlow, factorises
 from sklearn_grf.nn.inference import counterfactual, filled
 from sklearn_grf.nn.noise import KeyedNoise
 from sklearn_grf.nn.objective import Objective
-from sklearn_grf.table import Data, Layout, Table, like, overwrite
+from sklearn_grf.table import Data, Layout, Table, like, overwrite, row_index
 from sklearn_grf.training import Trainer
 
 
@@ -180,12 +180,13 @@ class GraphicalFlowDensity(
         query, occurrence = self._query(None, do, seed), self._occurrences(X)
         symmetric = [j for j, kind in enumerate(self.column_types_.values()) if kind == "symmetric"]
         symmetric, parts, reached = [j for j in symmetric if j not in query.do], [], []
+        ordered = [j for j in range(X.shape[1]) if self._table.layout.is_ordered(j)]
+        query.align(len(X), row_index(X))
         for chunk in self._chunks(X, double=True):
             noise = KeyedNoise.of_rows(chunk.values, seed).fork(occurrence[chunk.rows])
             x = filled(flow, chunk.values, noise)
-            for j, intervention in query.do.items():
-                intervention.factual = to_numpy(chunk.values[:, j]), chunk.numbers[:, j]
-            world = counterfactual(flow, x, query.do, noise)
+            query.begin(chunk.rows, (to_numpy(chunk.values), chunk.numbers))
+            world = counterfactual(query.network(flow), x, query.do, noise, ordered)
             checked.append(torch.stack([pick_rows(own, len(X)) for own in (world, x)], 1))
             changed = to_numpy(world != x)
             for formula in self._table.formulas:
@@ -200,7 +201,8 @@ class GraphicalFlowDensity(
             reached.append(changed)
         if not extrapolate:
             self._check_changes(query.do, checked)
-        return overwrite(X, self._table.layout, np.concatenate(parts), np.concatenate(reached))
+        numbers = query.with_exact_integers(np.concatenate(parts))
+        return overwrite(X, self._table.layout, numbers, np.concatenate(reached))
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the names of the columns of `transform`, which are those of X.

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,19 @@ from sklearn_grf.estimators._parameters import check_count, check_flag, document
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.estimators._support import SupportMixin
 from sklearn_grf.graph import check_determined
-from sklearn_grf.nn.inference import condition, draw_by_rejection
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.inference import PARTICLES_PER_DRAW, condition
 from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.table import CHUNK_VALUES, Table, check_intervened, column_labels, row_index
 
-# Evidence is answered in independent runs of this many particles.
-_N_PARTICLES = 4096
+# Evidence is answered in independent runs of at most this many draws.
+_MAX_DRAWS = 4096
+# A run has at least this many particles, in all and for each of its questions.
+_MIN_PARTICLES, _MIN_PARTICLES_EACH = 1024, 128
 
 # A run whose particles did not mix is made again with more Metropolis steps in each stage.
-_N_MOVES = (9, 60)
+_N_MOVES = (6, 48)
 
 
 class GenerativeMixin(SupportMixin, MissingnessMixin):
@@ -208,12 +212,14 @@ class GenerativeMixin(SupportMixin, MissingnessMixin):
     ) -> NDArray:
         query = self._query(evidence, do, seed)
         withheld = self._withheld(query)
+        query.align(n_rows)
         draw, size = self._sampler(query, FreshNoise(seed, self._device()))
         table = self._table
         is_single = set(table.layout.dtypes) <= {"float32", "Float32"}
         shape = n_rows, len(table.columns)
         numbers = np.empty(shape, np.float32 if is_single else np.float64, order="F")
         for rows in batches(n_rows, size):
+            query.begin(rows)
             with torch.no_grad():
                 values = draw(rows.stop - rows.start)
             query.decode(to_numpy(values), numbers[rows])
@@ -221,35 +227,49 @@ class GenerativeMixin(SupportMixin, MissingnessMixin):
                 self._check_draws(query.do, values, draw)
         numbers[:, withheld] = np.nan
         if missing:
-            self._blank(numbers, seed, kept={*query.do, *query.evidence})
-        return numbers
+            self._blank(numbers, seed, kept={*query.do, *query.evidence, *query.ranges})
+        return query.with_exact_integers(numbers)
 
     def _sampler(self, query: Query, noise: Noise) -> tuple[Callable[[int], Tensor], int]:
         """Return a function that draws values, and the most rows to ask it for at once."""
         size = 4 * CHUNK_VALUES // max(len(self.dag_), 8)
-        if not query.evidence and not query.do:
+        if not query.has_evidence and not query.do:
             return lambda n_rows: self._module().sample(n_rows, noise), size
-        if not query.evidence:
-            flow = self._network("sample with do=")
+        if not query.has_evidence:
+            flow = query.network(self._network("sample with do="))
             return lambda n_rows: flow.sample(n_rows, noise, query.do), size
-        flow = self._network("sample with evidence=", torch.float64)
-        row = torch.from_numpy(query.evidence_row()).to(self._device())
+        flow = query.network(self._network("sample with evidence=", torch.float64))
+        size = min(_MAX_DRAWS, max(size // PARTICLES_PER_DRAW, _MIN_PARTICLES))
+        return partial(_draw_given_evidence, flow, query, noise), size
 
-        def draw(n_rows: int) -> Tensor:
-            if not query.far_evidence():
-                draws = draw_by_rejection(flow, row, n_rows, _N_PARTICLES, noise, query.do)
-                if draws is not None:
-                    return draws
-            for n_moves in _N_MOVES:
-                answer = condition(
-                    flow, row, _N_PARTICLES, noise, n_draws=n_rows, n_moves=n_moves, do=query.do
-                )
-                if answer.effective_size > _N_PARTICLES / 4 or query.far_evidence():
-                    break
-            _warn_if_poor(float(answer.effective_size), n_rows, query.far_evidence())
-            return answer.draws[0]
 
-        return draw, _N_PARTICLES
+def _draw_given_evidence(flow: NodewiseFlow, query: Query, noise: Noise, n_rows: int) -> Tensor:
+    """Draw rows. With a value of `do` for each, each row is a question of its own."""
+    fixed = {j: action for j, action in query.do.items() if action.fixed is not None}
+    n_questions = n_rows if any(len(action.numbers) > 1 for action in fixed.values()) else 1
+    rows = query.evidence_row().repeat(n_questions, axis=0)
+    intervened = np.zeros(rows.shape, bool)
+    for j, action in fixed.items():
+        rows[:, j], intervened[:, j] = action.values(n_questions), True
+    n_draws, far = n_rows // n_questions, query.far_evidence()
+    size = max(PARTICLES_PER_DRAW * n_draws, _MIN_PARTICLES // n_questions, _MIN_PARTICLES_EACH)
+    for n_moves in _N_MOVES:
+        answer = condition(
+            flow,
+            torch.from_numpy(rows).to(flow.axes.bounds.device),
+            size,
+            noise,
+            n_draws=n_draws,
+            n_moves=n_moves,
+            do={j: action for j, action in query.do.items() if j not in fixed},
+            within={j: own.region for j, own in query.ranges.items()},
+            intervened=intervened,
+        )
+        worth = float(answer.effective_size.median())
+        if worth > min(size / 4, 10 * n_draws) or far:
+            break
+    _warn_if_poor(worth, n_draws, far)
+    return answer.draws.flatten(0, 1)
 
 
 def _warn_if_poor(effective_size: float, n_rows: int, far: list) -> None:

@@ -1,8 +1,11 @@
 """What the estimators whose nodes each have a distribution share: filling missing values."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -10,12 +13,16 @@ from sklearn_grf.estimators._base import to_numpy
 from sklearn_grf.estimators._conditional import ConditionalMixin
 from sklearn_grf.estimators._generative import GenerativeMixin
 from sklearn_grf.estimators._parameters import check_count, documented
-from sklearn_grf.nn.inference import complete
-from sklearn_grf.nn.noise import KeyedNoise
-from sklearn_grf.table import overwrite
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.inference import PARTICLES_PER_DRAW, condition
+from sklearn_grf.nn.noise import KeyedNoise, Noise
+from sklearn_grf.table import Table, overwrite
 
-# An imputed mean is that of this many draws.
-_MEAN_DRAWS = 128
+# An imputed mean is that of this many evenly spread draws, from at least this many particles. What
+# error is left adds about half a percent to that of the prediction itself.
+_MEAN_DRAWS, _PARTICLES = 128, 32
+# Rows are taken in parts with about this many draws of missing values, which bounds memory.
+_MAX_DRAWS = 2**22
 
 
 class ImputationMixin(ConditionalMixin, GenerativeMixin):
@@ -29,9 +36,9 @@ class ImputationMixin(ConditionalMixin, GenerativeMixin):
         ----------
         $X
         n_draws : int, default=None
-            None fills a number with its conditional mean, moved onto the column's grid, and a
-            category with the likeliest one. A count asks for that many tables of joint draws,
-            for multiple imputation. Rows that are alike get independent draws.
+            None fills a number with its conditional mean, which is not rounded, and a category
+            with the likeliest one. A count asks for that many tables of joint draws, on the
+            columns' grids, for multiple imputation. Rows that are alike get independent draws.
         random_state : int or RandomState, default=None
             Seeds the draws. None takes the model's seed, so that a call can be repeated.
 
@@ -44,24 +51,20 @@ class ImputationMixin(ConditionalMixin, GenerativeMixin):
         self._network("impute")
         check_count("n_draws", n_draws, optional=True)
         seed = self._seed_for(random_state)
-        rng, size, table = np.random.default_rng(seed), int(n_draws or _MEAN_DRAWS), self._table
+        rng, table, parts, masks = np.random.default_rng(seed), self._table, [], []
         occurrence = self._occurrences(X) if n_draws else None
-        parts, masks = [], []
-        for chunk in self._chunks(X, repeats=self._cost(max(size // 4, 1))):
-            missing = np.isnan(chunk.numbers)
-            rows = missing.any(axis=1)
-            x = self._padded(chunk.values[rows])
+        for chunk in self._chunks(X, repeats=self._cost(1)):
+            missing, x = np.isnan(chunk.numbers), self._padded(chunk.values)
             noise = KeyedNoise.of_rows(x, seed)
-            noise = noise if occurrence is None else noise.fork(occurrence[chunk.rows][rows])
-            draws = to_numpy(complete(self._network("impute", x.dtype), x, size, noise))
+            noise = noise if occurrence is None else noise.fork(occurrence[chunk.rows])
             filled = np.repeat(chunk.numbers[None].astype(np.float64), n_draws or 1, axis=0)
-            for j in np.flatnonzero(missing.any(axis=0)).tolist():
-                values = draws[missing[rows, j], :, j]
+            flow = self._network("impute", x.dtype)
+            for rows, j, values in _draws(flow, x, missing, n_draws and int(n_draws), noise):
                 numbers = table.decode_column(j, values.ravel(), rng, snap=True, usual=True)
                 numbers = numbers.reshape(values.shape)
-                filled[:, missing[:, j], j] = numbers.T if n_draws else table.typical(j, numbers)
+                filled[:, rows, j] = numbers.T if n_draws else _summary(table, j, numbers)
             for each in filled if table.formulas else ():
-                table.enforce(each, missing)
+                table.enforce(each, missing, snap=bool(n_draws))
             parts.append(filled)
             masks.append(missing)
         missing = np.concatenate(masks)
@@ -73,3 +76,29 @@ class ImputationMixin(ConditionalMixin, GenerativeMixin):
     def _padded(self, x: Tensor) -> Tensor:
         """Add any latents to rows, as missing values."""
         return pad(x, (0, len(self.dag_) - x.shape[1]), value=np.nan)
+
+
+def _draws(
+    flow: NodewiseFlow, x: Tensor, missing: NDArray, n_draws: int | None, noise: Noise
+) -> Iterator[tuple[NDArray, int, NDArray]]:
+    """Yield rows that lack a column, that column, and their draws of it. None asks for a mean's."""
+    size = max(PARTICLES_PER_DRAW * (n_draws or 0), _PARTICLES)
+    incomplete, unknown = np.flatnonzero(missing.any(axis=1)), to_numpy(x.isnan())
+    part = unknown[incomplete].sum(axis=1).cumsum() * (n_draws or _MEAN_DRAWS) // _MAX_DRAWS
+    for rows in np.split(incomplete, np.flatnonzero(np.diff(part)) + 1):
+        own = torch.as_tensor(rows, device=x.device)
+        answer = condition(
+            flow, x[own], size, noise[own], n_draws=n_draws or _MEAN_DRAWS, distinct=bool(n_draws)
+        )
+        values, (place, node) = to_numpy(answer.values), np.nonzero(unknown[rows])
+        for j in np.flatnonzero(missing[rows].any(axis=0)).tolist():
+            yield rows[place[node == j]], j, values[node == j]
+
+
+def _summary(table: Table, j: int, draws: NDArray) -> NDArray:
+    """Return each row's mean, or its commonest category."""
+    if (column := table.columns[j]) is None:
+        return table.typical(j, draws)
+    if column.declared == "symmetric":
+        return np.zeros(len(draws))
+    return draws.mean(axis=1).clip(draws.min(axis=1), draws.max(axis=1))  # exact if all agree

@@ -152,9 +152,11 @@ extrapolate : bool, default=False
     "query": """
 evidence : dict or row, default=None
     Values that nodes are seen to have. They inform all other nodes, causes as well as effects.
+    A `pandas.Interval`, or a set of values, says only that the node lies in it.
 do : dict, default=None
-    Values that nodes are forced to take, which changes only their descendants. A function
-    maps an array of the values that the node would have taken to an array of new ones.
+    Values that nodes are forced to take, which changes only their descendants. Give one
+    value, an array with one for each row, a `Policy`, or a function from an array of the values
+    that the node would have taken to an array of new ones.
 """,
 }
 

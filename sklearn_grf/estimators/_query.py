@@ -5,71 +5,84 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from sklearn_grf.table import Table, column_labels, find_label
+from sklearn_grf.estimators._interventions import Intervention
+from sklearn_grf.estimators._ranges import Range, is_range, parse_range
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.table import Table, column_labels, exceeds_float, find_label
 
-
-class Intervention:
-    """Maps the values that a node would take to those that it is forced to take.
-
-    Attributes
-    ----------
-    numbers : ndarray
-        The last result in the user's units, which decoding would not give back bit for bit.
-    factual : pair of ndarray, optional
-        Values with the numbers that they came from, for the same reason.
-    """
-
-    def __init__(self, table: Table, j: int, action: Any, rng: np.random.Generator):
-        self.table, self.j, self.action, self.rng = table, j, action, rng
-        self.factual: tuple[NDArray, NDArray] | None = None
-        self.numbers = np.empty(0) if callable(action) else _one_number(table, j, action, "do")
-
-    def __call__(self, values: Tensor) -> Tensor:
-        if callable(self.action):
-            self.numbers = self._apply(values.cpu().numpy())
-        forced = self.table.encode_column(self.j, self.numbers)[0]
-        return torch.from_numpy(forced).to(values).expand_as(values)
-
-    def _apply(self, values: NDArray) -> NDArray:
-        natural = self.table.decode_column(self.j, values, self.rng, snap=True)
-        if self.factual is not None:
-            natural = np.where(values == self.factual[0], self.factual[1], natural)
-        given = self.table.layout.values(self.j, natural)
-        is_boolean = given.dtype == object and set(map(type, given)) == {bool}
-        numbers = self.table.parse(self.j, self.action(given.astype(bool) if is_boolean else given))
-        if len(numbers) not in (1, len(values)):
-            raise ValueError(
-                f"The function in do[{self.table.layout.labels[self.j]!r}] returned "
-                f"{len(numbers)} values for {len(values)}. It must treat each value on its own."
-            )
-        return numbers
+# Evidence is far if it lies beyond the training range by this share of that range's length.
+_FAR = 0.5
 
 
 class Query:
-    """Checked evidence and interventions, keyed by the position of their node in `table`."""
+    """Checked evidence and interventions, keyed by the position of their node in `table`.
+
+    Attributes
+    ----------
+    evidence : dict
+        The number of each node that is seen to have one value.
+    ranges : dict
+        The `Range` of each node that is seen to lie in an interval or a set.
+    do : dict
+        The `Intervention` on each node.
+    """
 
     def __init__(self, table: Table, evidence: Any, do: Any, rng: np.random.Generator):
         self.table, self.rng = table, rng
-        self.evidence = {
-            j: _one_number(table, j, value, "evidence")
-            for j, value in self._by_position(as_mapping(evidence), "evidence").items()
-        }
+        self.evidence: dict[int, NDArray] = {}
+        self.ranges: dict[int, Range] = {}
+        self._seen = self._by_position(as_mapping(evidence), "evidence")
+        for j, given in list(self._seen.items()):
+            if isinstance(given, set | frozenset | range) and len(given) == 1:
+                (given,) = (self._seen[j],) = given
+            if is_range(given):
+                self.ranges[j] = parse_range(table, j, given)
+            else:
+                self.evidence[j] = _one_number(table, j, given)
         self.do = {
-            j: Intervention(table, j, action, rng)
+            j: Intervention(table, j, action, self._natural, rng)
             for j, action in self._by_position(do, "do").items()
         }
-        if both := sorted(self.evidence.keys() & self.do.keys()):
+        if both := sorted(self._seen.keys() & self.do.keys()):
             raise ValueError(
                 f"{table.layout.labels[both[0]]!r} is in both evidence and do. A forced value is "
                 "no evidence of anything: leave the node out of one of them."
             )
+        self._read = {j for action in self.do.values() for j in action.reads}
+        self._factual: tuple[NDArray, NDArray] | None = None
+        self.begin(slice(None))
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self._seen)
+
+    def align(self, n_rows: int, index: pd.Index | None = None) -> None:
+        """Check that interventions which are given row by row fit these rows."""
+        for action in self.do.values():
+            action.align(n_rows, index)
+
+    def begin(self, rows: slice, factual: tuple[NDArray, NDArray] | None = None) -> None:
+        """Turn to some rows. Any `factual` values come with the numbers that they encode."""
+        self._factual = factual
+        for action in self.do.values():
+            action.begin(rows)
+
+    def network(self, flow: NodewiseFlow) -> NodewiseFlow:
+        """Return the flow with each policy after the nodes that it reads, or refuse a loop."""
+        flow = flow.reading({j: action.reads for j, action in self.do.items()})
+        for j, action in self.do.items():
+            if looped := action.reads and set(action.reads) & set(flow.structure.descendants([j])):
+                cause, effect = (self.table.layout.labels[i] for i in (j, min(looped)))
+                raise ValueError(
+                    f"The Policy for {cause!r} reads {effect!r}, which itself depends on "
+                    f"{cause!r}. A policy can only read what is settled before it acts."
+                )
+        return flow
 
     def evidence_row(self) -> NDArray:
-        """Return one row of values, with NaN where there is no evidence."""
+        """Return one row of values, with NaN where no single value is seen."""
         row = np.full((1, len(self.table.columns)), np.nan)
         for j, number in self.evidence.items():
             row[:, j] = self.table.encode_column(j, number)[0]
@@ -77,34 +90,67 @@ class Query:
 
     def far_evidence(self) -> list[Hashable]:
         """Return the numeric nodes whose evidence is far beyond the training range."""
-        columns, labels = self.table.columns, self.table.layout.labels
-        return [
-            labels[j]
-            for j, number in self.evidence.items()
-            if (column := columns[j]) and column.excess(number)[0] > 0.5
-        ]
+        return [self.table.layout.labels[j] for j, far in self._excess({}).items() if far > _FAR]
 
     def decode(self, values: NDArray, numbers: NDArray, free: NDArray | None = None) -> None:
         """Write the raw numbers of rows just drawn under this query, or only the `free` ones."""
-        usual, n_columns = self._is_usual(), numbers.shape[1]
+        usual, n_columns = self._is_usual(self.do), numbers.shape[1]
         for j in range(n_columns) if free is None else np.flatnonzero(free.any(axis=0)).tolist():
-            if j in self.do:
-                new = self.do[j].numbers
-            elif j in self.evidence:
-                new = self.evidence[j]
-            else:
-                new = self.table.decode_column(j, values[:, j], self.rng, snap=True, usual=usual)
+            new = self._numbers(j, values[:, j], None if j in self._read else usual)
             np.copyto(numbers[:, j], new, where=True if free is None else free[:, j])
-        if self.table.formulas:
-            free = np.ones(numbers.shape, dtype=bool) if free is None else free.copy()
-            free[:, [j for j in (*self.do, *self.evidence) if j < n_columns]] = False
+        if not self.table.formulas:
+            return
+        free = np.ones(numbers.shape, dtype=bool) if free is None else free.copy()
+        free[:, [j for j in (*self.do, *self.evidence) if j < n_columns]] = False
+        self.table.enforce(numbers, free, cut=self.do)
+        # A number that rounding took out of its range is put back, and then counts as given.
+        for j in self.ranges.keys() & range(n_columns):
+            inside = self.ranges[j].nearest(numbers[:, j])
+            free[:, j], numbers[:, j] = inside == numbers[:, j], inside
             self.table.enforce(numbers, free, cut=self.do)
 
-    def _is_usual(self) -> bool:
+    def with_exact_integers(self, numbers: NDArray) -> NDArray:
+        """Return all rows' numbers, as objects if the query names integers that a float rounds."""
+        named = self._seen | {j: own.action for j, own in self.do.items() if own.fixed is not None}
+        for j in named.keys() & range(numbers.shape[1]):
+            if self.table.columns[j] and exceeds_float(given := np.asarray(named[j]).ravel()):
+                numbers = numbers.astype(object, copy=False)
+                numbers[:, j] = given.astype(object)
+        return numbers
+
+    def _numbers(self, j: int, values: NDArray, usual: bool | None) -> NDArray:
+        """Decode a node. One that a policy reads, with `usual` None, cannot wait for its result."""
+        if j in self.do:
+            return self.do[j].numbers_of(values)
+        if j in self.evidence:
+            return self.evidence[j].repeat(len(values))
+        if usual is None:
+            usual = self._is_usual({j: own for j, own in self.do.items() if own.fixed is not None})
+        numbers = self.table.decode_column(j, values, self.rng, snap=True, usual=usual)
+        return self.ranges[j].nearest(numbers) if j in self.ranges else numbers
+
+    def _natural(self, j: int, values: NDArray, is_own: bool) -> NDArray:
+        """Return the numbers that a function sees, of its own node before it acts or another."""
+        if is_own:
+            numbers = self.table.decode_column(j, values, self.rng, snap=True)
+        else:
+            numbers = self._numbers(j, values, None)
+        if self._factual is None or (j in self.do and not is_own):
+            return numbers
+        encoded, raw = self._factual
+        return np.where(values == encoded[:, j], raw[:, j], numbers)
+
+    def _is_usual(self, do: Mapping[int, Intervention]) -> bool:
         """Return whether the query stays within the training ranges, so that its answers should."""
-        given = self.evidence | {j: action.numbers for j, action in self.do.items()}
-        columns = self.table.columns
-        return all(column.excess(x).max() <= 0 for j, x in given.items() if (column := columns[j]))
+        return all(excess <= 0 for excess in self._excess(do).values())
+
+    def _excess(self, do: Mapping[int, Intervention]) -> dict[int, float]:
+        """Return how far the evidence and the interventions lie beyond the training ranges."""
+        columns, given = self.table.columns, self.evidence | {j: do[j].numbers for j in do}
+        for j, own in self.ranges.items():
+            if column := columns[j]:
+                given[j] = own.nearest(np.mean(column.seen, keepdims=True))
+        return {j: column.excess(x).max() for j, x in given.items() if (column := columns[j])}
 
     def _by_position(self, given: Any, name: str) -> dict[int, Any]:
         if not isinstance(given, Mapping | None):
@@ -133,9 +179,12 @@ def as_mapping(row: Any) -> Any:
     return {label: value for label, value in cells if np.ndim(value) or not pd.isna(value)}
 
 
-def _one_number(table: Table, j: int, value: Any, name: str) -> NDArray:
+def _one_number(table: Table, j: int, value: Any) -> NDArray:
     if np.ndim(value):
-        raise ValueError(f"{name}[{table.layout.labels[j]!r}] must be one value, not {value!r}.")
+        raise ValueError(
+            f"evidence[{table.layout.labels[j]!r}] must be one value, a set of values or a "
+            f"pandas.Interval, not {value!r}."
+        )
     numbers = table.parse(j, value)
     table.encode_column(j, numbers)  # refuses a value outside a declared support
     return numbers

@@ -20,9 +20,14 @@ class Step(NamedTuple):
     n_rows: int | None = None
 
 
-def stochastic_em(data: Data, steps: Sequence[Step], seed: int) -> Data:
-    """Return the rows, completed under the last of the steps' networks."""
-    completed = hot_deck(data, seed)
+def stochastic_em(
+    data: Data, steps: Sequence[Step], seed: int, first: NDArray | None = None
+) -> Data:
+    """Return the rows, completed under the last of the steps' networks.
+
+    `first` has first guesses for some of the missing values.
+    """
+    completed = hot_deck(data if first is None else data.with_values(first), seed)
     for number, step in enumerate(steps):
         network = step.fit(completed[: step.n_rows])
         n_rows = steps[number + 1].n_rows if steps[number + 1 :] else None

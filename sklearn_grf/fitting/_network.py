@@ -12,6 +12,7 @@ from torch import Tensor
 from sklearn_grf.fitting._em import Step, draw_missing, stochastic_em
 from sklearn_grf.fitting._flows import START_ROWS
 from sklearn_grf.fitting._moments import match_moments
+from sklearn_grf.fitting._normal_em import normal_draws
 from sklearn_grf.fitting._selection import shrink_networks
 from sklearn_grf.fitting._terms import fit_terms, is_settled, term_offsets
 from sklearn_grf.graph import Structure
@@ -23,6 +24,10 @@ from sklearn_grf.training import Trainer
 
 # EM's first rounds fit only the start, and only to some rows. Then a pilot fit trains briefly.
 _EM_ROUNDS, _EM_ROWS = 4, 1500
+# A node's first fit is to the rows in which its family is complete, if there are this many.
+_FEW_COMPLETE, _COMPLETE_PER_PARENT = 20, 3
+# A family that is complete in a smaller share of the rows needs a better start than a hot deck.
+_MOSTLY_COMPLETE = 0.5
 _PILOT_RECIPE = {"max_epochs": 20, "patience": 4}
 # The rows for the start of a node that is not trained.
 _SKETCH_ROWS = 1500
@@ -108,11 +113,15 @@ def _complete(
     """Return the rows with their missing values drawn, by stochastic EM on a copy of the model."""
     pilot, structure = copy.deepcopy(module), module.flow.structure
     pilot.recipe = replace(pilot.recipe, **_PILOT_RECIPE)
-    whole = scored & data.observed
+    whole, lacking = scored & data.observed, set[int]()
     for node, parents in enumerate(structure.parents):
         family = whole[:, node] & data.observed[:, parents].all(axis=1)
-        if family.sum() >= 20 + 3 * len(parents):
+        if family.sum() >= _FEW_COMPLETE + _COMPLETE_PER_PARENT * len(parents):
             whole[:, node] = family
+        if family.sum() < len(data) * _MOSTLY_COMPLETE:
+            lacking |= {node, *parents} if parents else set()
+    n_levels = [axis.n_levels for axis in module.flow.axes.axes]
+    first = normal_draws(data, sorted(lacking), n_levels, trainer.seed) if lacking else None
 
     def start(rows: Data, mask: NDArray = scored) -> NodewiseFlow:
         return _start(pilot.flow, rows, mask[: len(rows)], trainer, False, nodes)
@@ -125,7 +134,7 @@ def _complete(
     steps = [Step(lambda rows: start(rows, whole))]
     if (scored & ~data.observed).any():
         steps += [*[Step(start, _EM_ROWS)] * _EM_ROUNDS, Step(train)]
-    return stochastic_em(data, steps, trainer.seed)
+    return stochastic_em(data, steps, trainer.seed, first)
 
 
 def _start(

@@ -3,6 +3,7 @@
 from sklearn_grf.table._cells import check_category_count
 from sklearn_grf.table._columns import Number
 from sklearn_grf.table._data import Data, check_intervened, check_weights
+from sklearn_grf.table._dtypes import exceeds_float
 from sklearn_grf.table._formulas import Formula, find_formula, find_formulas
 from sklearn_grf.table._frames import (
     Layout,
@@ -41,6 +42,7 @@ __all__ = [
     "column_labels",
     "declared_types",
     "drop_column",
+    "exceeds_float",
     "find_formula",
     "find_formulas",
     "find_label",

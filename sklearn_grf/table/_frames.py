@@ -87,7 +87,8 @@ def overwrite(X: Any, layout: "Layout", numbers: NDArray, changed: NDArray) -> A
 
 def _merged(original: pd.Series, changed: NDArray, new: NDArray, is_categorical: bool) -> NDArray:
     """Return a column's exact cells, with new ones of their kind where `changed`."""
-    if not is_categorical and original.dtype.kind in "fiub" and not exceeds_float(original):
+    is_plain = original.dtype.kind in "fiub" and new.dtype != object
+    if not is_categorical and is_plain and not exceeds_float(original):
         merged = original.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
         merged[changed] = new
         return merged
@@ -241,8 +242,15 @@ class Layout:
                 declared[j] = Codes(listed).add(more)
         return replace(self, categories=categories, declared=declared)
 
+    def is_ordered(self, j: int) -> bool:
+        """Return whether a column's dtype gives its categories an order."""
+        return self.declared[j] is not None and self.dtypes[j] != "category"
+
     def codes(self, j: int, column: pd.Series) -> NDArray:
         """Return the codes of values of the categorical column `j`."""
+        if len(column) == 1:  # factorising would take most of a query's time
+            (value,) = column.tolist()
+            return np.array([np.nan if pd.isna(value) else self._coded[j].find(value)], dtype=float)
         positions, distinct = pd.factorize(column)
         codes = map(self._coded[j].find, distinct.tolist())
         return np.array([*codes, np.nan])[positions]

@@ -181,11 +181,14 @@ class Table:
             numbers = numbers * rng.choice([-1.0, 1.0], len(numbers))
         return numbers
 
-    def enforce(self, numbers: NDArray, free: NDArray, cut: Collection[int] = ()) -> None:
+    def enforce(
+        self, numbers: NDArray, free: NDArray, cut: Collection[int] = (), snap: bool = True
+    ) -> None:
         """Make the formulas hold, in place, by changing only numbers that are `free`.
 
         Where a result is given, its finest free input is solved for. The formulas of the `cut`
-        columns, which an intervention has replaced, are left out.
+        columns, which an intervention has replaced, are left out. Without `snap`, new numbers may
+        lie off their grid, as means do.
         """
         formulas, free = [f for f in self.formulas if f.child not in cut], free.copy()
         with np.errstate(all="ignore"):
@@ -196,12 +199,12 @@ class Table:
                         x = formula.solve(
                             [*numbers[rows].T[inputs]], numbers[rows, formula.child], i
                         )
-                        self._put(numbers, rows, inputs[i], x, always=False)
+                        self._put(numbers, rows, inputs[i], x, always=False, snap=snap)
                         given, free[rows, inputs[i]] = given & ~rows, False
             for formula in formulas:
                 rows = free[:, formula.child]
                 x = formula([numbers[rows, j] for j in formula.inputs])
-                self._put(numbers, rows, formula.child, x, always=True)
+                self._put(numbers, rows, formula.child, x, always=True, snap=snap)
 
     def typical(self, j: int, draws: NDArray) -> NDArray:
         """Return each row's mean of drawn numbers, on the grid, or its commonest code."""
@@ -243,10 +246,13 @@ class Table:
         column = cast(Number, self.columns[j])
         return column.ties.step / max(np.ptp(column.seen), column.ties.step, 1e-300)
 
-    def _put(self, numbers: NDArray, rows: NDArray, j: int, x: NDArray, always: bool) -> None:
+    def _put(
+        self, numbers: NDArray, rows: NDArray, j: int, x: NDArray, always: bool, snap: bool
+    ) -> None:
         """Write the finite x into a column, on its grid: always, or where they nearly are."""
         ties = cast(Number, self.columns[j]).ties
-        x = self._rounded(j, Ties.none(ties.step, ties.origin).snap(x, always))
+        x = Ties.none(ties.step, ties.origin).snap(x, always and snap)
+        x = self._rounded(j, x) if snap else x
         numbers[rows, j] = np.where(np.isfinite(x), x, numbers[rows, j])
 
     def _rounded(self, j: int, numbers: NDArray) -> NDArray:

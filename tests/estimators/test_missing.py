@@ -151,3 +151,61 @@ def test_a_vae_imputes_through_its_latents():
     vae = SIReNVAE({name: ["z"] for name in table}, max_epochs=0, random_state=0).fit(table)
     filled = vae.impute(table[:100].assign(c=np.nan))
     assert np.abs(filled.c - (filled.a + filled.b) / 3).mean() < 0.15
+
+
+def test_an_imputed_count_is_its_mean_and_a_drawn_one_is_whole():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"w": rng.normal(size=1000), "y": rng.poisson(0.3, 1000)})
+    model = GraphicalFlowDensity([("w", "y")], max_epochs=0, random_state=0).fit(table)
+    rows = table.assign(y=np.nan)
+    assert model.impute(rows).y.mean() == pytest.approx(table.y.mean(), abs=0.02)
+    assert (model.impute(rows, n_draws=1)[0].y % 1 == 0).all()
+
+
+def test_the_noise_is_found_where_almost_no_row_is_complete():
+    rng = np.random.default_rng(1)
+    parents = pd.DataFrame(rng.normal(size=(4000, 4)), columns=[*"abcd"])
+    y = parents.sum(axis=1) + 0.4 * rng.normal(size=4000)
+    table = parents.mask(rng.random(parents.shape) < 0.7).assign(y=y)
+    model = GraphicalFlowDensity({"y": [*"abcd"]}, max_epochs=2, random_state=0).fit(table)
+    drawn = model.sample(5000, 0, evidence=dict.fromkeys("abcd", 0.0))
+    assert drawn.y.std() == pytest.approx(0.4, abs=0.12)
+
+
+def test_a_linear_gaussian_block_has_almost_no_monte_carlo_error():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(5000, 4)).cumsum(1))
+    model = GraphicalFlowDensity([(0, 1), (1, 2), (2, 3)], max_epochs=0, random_state=0).fit(table)
+    grid = np.linspace(-9, 9, 121)
+    mesh = np.stack(np.meshgrid(grid, grid), -1).reshape(-1, 2)
+    for first, last in table.to_numpy()[:3, [0, 3]]:
+        scores = model.score_samples(
+            np.c_[np.full(len(mesh), first), mesh, np.full(len(mesh), last)]
+        )
+        expected = np.log(np.exp(scores).sum() * (grid[1] - grid[0]) ** 2)
+        found = model.score_samples([[first, np.nan, np.nan, last]])
+        assert found[0] == pytest.approx(expected, abs=0.005)
+
+
+def test_both_roots_of_a_square_are_imputed():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": (x := rng.normal(size=2000)), "y": x**2 + rng.normal(0, 0.03, 2000)})
+    model = GraphicalFlowDensity([("x", "y")], max_epochs=0, random_state=0).fit(table)
+    rows = pd.DataFrame({"x": np.nan, "y": np.linspace(0.5, 3, 30)})
+    draws = np.stack([each.x for each in model.impute(rows, n_draws=50)])
+    assert np.median(np.abs(draws**2 - rows.y.to_numpy())) < 0.06
+    assert np.abs((draws > 0).mean(axis=0) - 0.5).mean() < 0.15
+
+
+def test_a_rare_category_that_alone_explains_a_row_is_found_beside_a_missing_number():
+    rng = np.random.default_rng(0)
+    state, load = (
+        rng.choice(["fine", "idle", "faulty"], 4000, p=[0.7, 0.29, 0.01]),
+        rng.normal(size=4000),
+    )
+    heat = load + 12 * (state == "faulty") + 0.5 * rng.normal(size=4000)
+    table = pd.DataFrame({"state": state, "load": load, "heat": heat})
+    model = GraphicalFlowDensity({"heat": ["state", "load"]}, max_epochs=0, random_state=0).fit(
+        table
+    )
+    rows = table[state == "faulty"].assign(state=None, load=np.nan)
+    assert (model.impute(rows).state == "faulty").all()

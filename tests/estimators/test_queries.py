@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_grf import GraphicalFlowDensity, GraphicalOutlierDetector, SIReNVAE
 from sklearn_grf.datasets import make_arithmetic_circuit, make_linear_gaussian
-from sklearn_grf.estimators import _generative
+from sklearn_grf.nn.inference import _smc
 
 DAG = [
     ("weight", "dose"),
@@ -36,10 +36,10 @@ def fit(X, dag, **parameters):
     return GraphicalFlowDensity(dag, random_state=0, **parameters).fit(X)
 
 
-@pytest.fixture(params=["rejection first", "tempering"])
+@pytest.fixture(params=["steered", "tempered from the prior"])
 def either_method(request, monkeypatch):
-    if request.param == "tempering":
-        monkeypatch.setattr(_generative, "draw_by_rejection", lambda *args: None)
+    if request.param != "steered":
+        monkeypatch.setattr(_smc, "linearize", lambda blocks, steering, noise: steering)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,10 @@
 """The default flow: a Bayesian network, with a node model on each node of a graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -12,10 +16,13 @@ from sklearn_grf.nn.nodes import Conditional, Mechanisms
 from sklearn_grf.nn.noise import Noise
 
 #: For some nodes, a map from the value that the node would take to the one that it is given.
-Interventions = Mapping[int, Callable[[Tensor], Tensor]]
+#: Its further arguments are the values of any nodes that it `reads`.
+Interventions = Mapping[int, Callable[..., Tensor]]
 
 # Without gradients, work goes in tiles of about this many nodes times rows, which fit a cache.
 _TILE = 2**13
+# With many categories, a tile instead has about this many features and logits in all.
+_WIDE_TILE = 2**20
 
 
 class NodewiseFlow(NodeModels):
@@ -43,6 +50,22 @@ class NodewiseFlow(NodeModels):
         learning_rate=0.02, batch_size=512, max_epochs=120, patience=12, weight_decay=0.02
     )
     factorises = True
+    #: For some nodes, the other nodes that an intervention on them reads.
+    reads: Mapping[int, tuple[int, ...]] = MappingProxyType({})
+
+    def reading(self, reads: Mapping[int, tuple[int, ...]]) -> Self:
+        """Return a view of this flow, in which these nodes also come after those that they read."""
+        if not any(reads.values()):
+            return self
+        pairs = enumerate(self.structure.parents)
+        parents = tuple(tuple(sorted({*own, *reads.get(node, ())})) for node, own in pairs)
+        view = copy.copy(self)
+        view.structure, view.reads = replace(self.structure, parents=parents), reads
+        return view
+
+    def remember(self, key: Hashable, prepare: Callable[[], Any]) -> Any:
+        """Return ``prepare()``, which is kept until the weights change."""
+        return self._once(key, prepare)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         y = self.to_normal(x, context)
@@ -143,14 +166,15 @@ class NodewiseFlow(NodeModels):
             inputs.index_copy_(0, part.nodes, _join(tiles))
             if do:
                 for node in do.keys() & set(part.nodes.tolist()):
-                    inputs[node] = do[node](inputs[node])
+                    inputs[node] = do[node](*inputs[[node, *self.reads.get(node, ())]])
         return inputs[: self.structure.n_nodes].T
 
 
 def _tiles(part: Mechanisms, n_rows: int) -> list[slice]:
     if torch.is_grad_enabled() or part.nodes.is_cuda:
         return [slice(None)]
-    step = max(_TILE * (1 if part.network else 4) // len(part.nodes), 1)
+    width = sum(part.line[1].shape[1:])
+    step = max(min(_TILE * (1 if part.network else 4), _WIDE_TILE // width) // len(part.nodes), 1)
     return [slice(first, first + step) for first in range(0, max(n_rows, 1), step)]
 
 

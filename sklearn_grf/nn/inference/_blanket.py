@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.inference._conditioning import informed_missing
+from sklearn_grf.nn.inference._problem import informed_missing
 from sklearn_grf.nn.nodes import Conditional
 
 # Children are evaluated in tiles of about this many nodes times values, which fit a cache.

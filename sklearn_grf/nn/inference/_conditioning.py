@@ -1,49 +1,76 @@
-"""Condition a nodewise flow on any cells of each row: for scores, imputation and evidence.
+"""Condition a Bayesian network on any cells of each row: for scores, imputation and evidence.
 
-An unknown node with no known descendant integrates to one, and is simply drawn from its parents.
-The other unknown nodes of a row fall into *blocks* of missing variables, which share no child and so are independent.
-Blocks of like size are solved together by sequential Monte Carlo.
+`condition` is the one entry point. It splits each row into blocks, and chooses for each: a sum
+where the unknown nodes are discrete and the treewidth allows, and else Monte Carlo from a proposal
+that is the exact posterior of a linear-Gaussian block.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from sklearn_grf.graph import Structure
 from sklearn_grf.nn.flows import Interventions, NodewiseFlow
-from sklearn_grf.nn.inference._blocks import Blocks
-from sklearn_grf.nn.inference._smc import temper
-from sklearn_grf.nn.nodes import Mechanisms
+from sklearn_grf.nn.inference._blocks import Blocks, Solved
+from sklearn_grf.nn.inference._exact import enumerate_blocks, plan_eliminations
+from sklearn_grf.nn.inference._factors import Slots
+from sklearn_grf.nn.inference._problem import Cells, Problem, depths
+from sklearn_grf.nn.inference._regions import Region
+from sklearn_grf.nn.inference._smc import Effort, sample_blocks
+from sklearn_grf.nn.inference._states import States
+from sklearn_grf.nn.inference._stratified import Stratified
 from sklearn_grf.nn.noise import Noise
 
 # Fewer particles than this would bias even a single draw.
 _MIN_PARTICLES = 32
-# Blocks are solved in batches of about this many terms times particles.
-_BATCH = 2**19
-# Other missing values are drawn for this many nodes at once, in tiles of about this many cells times draws.
-_PART_NODES, _TILE = 32, 2**14
+# With this many particles for each draw, good weights pick none twice.
+PARTICLES_PER_DRAW = 3
+# A block gets more particles, in proportion, from this many unknown cells on, up to a limit.
+_WIDE, _MAX_PARTICLES = 16, 2048
+# A block of n unknown cells takes n / 2 Metropolis steps in a stage, up to this many. Fewer would
+# bias the evidence, though hardly a single draw.
+_MAX_MOVES = 16
+# Weights are final once this share of the particles is effective: for a score or distinct draws,
+# and for a mean or a single draw, whose own noise is far greater than what is left.
+_ENOUGH, _ENOUGH_ROUGHLY = 0.5, 0.15
+# An exact answer may take this many times as many evaluations as there are particles.
+_EXACT_BUDGET = 2
+# The evaluations of one node that `marginal` spends on a row at most.
+_MARGINAL_BUDGET = 2**14
+# Blocks are solved in batches of about this many cells times particles.
+_BATCH = 2**21
 
 
-class Conditioned(NamedTuple):
+@dataclass
+class Conditioned:
     """The answer for each row.
 
     Attributes
     ----------
+    x : Tensor of shape (n_rows, n_nodes)
     terms : Tensor of shape (n_rows, n_nodes)
         Each block's log-evidence, shared equally among its known nodes; NaN for other cells.
-    draws : Tensor of shape (n_rows, n_draws, n_nodes)
+    values : Tensor of shape (n_missing, n_draws)
+        The draws of the missing values, row after row.
     effective_size : Tensor of shape (n_rows,)
         About how many independent draws the particles of the row's hardest block are worth.
+        It is infinite where the draws are exact.
     """
 
+    x: Tensor
     terms: Tensor
-    draws: Tensor
+    values: Tensor
     effective_size: Tensor
+
+    @cached_property
+    def draws(self) -> Tensor:
+        """Whole rows, of shape (n_rows, n_draws, n_nodes)."""
+        draws = self.x[..., None].repeat(1, 1, self.values.shape[1])
+        return draws.index_put_((self.x.isnan(),), self.values).mT
 
 
 @torch.no_grad()
@@ -55,7 +82,9 @@ def condition(
     *,
     n_draws: int = 0,
     n_moves: int = 3,
+    distinct: bool = True,
     do: Interventions | None = None,
+    within: Mapping[int, Region] | None = None,
     intervened: NDArray | None = None,
 ) -> Conditioned:
     """Integrate over the NaN cells of x, and draw them given the others.
@@ -69,52 +98,44 @@ def condition(
         The least number of particles in a block; a large one gets more.
     noise : Noise
     n_draws : int, default=0
-        At most `n_particles`.
+        At most `n_particles`, if they are to be distinct.
     n_moves : int, default=3
         The least number of Metropolis steps after each resampling; a large block gets more.
+    distinct : bool, default=True
+        False is for a mean: draws may repeat, and are spread more evenly than by chance.
     do : dict, optional
-        Interventions on unknown nodes.
+        Interventions on unknown nodes, which may be random.
+    within : dict, optional
+        From an unknown node to the region that it is seen to lie in.
     intervened : ndarray of bool, of shape (n_rows, n_nodes), optional
         Known values that were set, and so say nothing about their parents.
     """
+    problem = Problem(flow, x, do or {}, within or {}, intervened)
     terms, effective_size = torch.full_like(x, torch.nan), x.new_full((len(x),), torch.inf)
-    # Each cell's draws lie together. The last cell is the input of zeros that padding reads.
-    draws = torch.nn.functional.pad(x, (0, 1))[..., None].repeat(1, 1, n_draws).mT
-    missing = x.isnan().cpu().numpy()
-    if not len(x):
-        return Conditioned(terms, draws[..., :-1], effective_size)
-    evidence = ~missing if intervened is None else ~missing & ~intervened
-    unknown = informed_missing(flow.structure, missing, evidence)
-    block_of = _label_blocks(flow.structure, evidence, unknown)
-    rows, nodes = np.nonzero(block_of >= 0)
-    order = np.argsort(block_of[rows, nodes], kind="stable")
-    rows, nodes = rows[order], nodes[order]
-    labels = block_of[rows, nodes]
-    widths = 2 ** np.ceil(np.log2(np.bincount(labels, unknown[rows, nodes]).clip(1)))[labels]
-    depth = _depths(flow.structure, unknown)
+    rows, nodes = np.nonzero(problem.missing)
+    missing = Slots(problem, rows, nodes, np.arange(len(rows)), len(rows))
+    values, tensor = x.new_zeros(len(rows) + 1, n_draws), problem.tensor
+    is_rough = n_draws == 1 or not distinct
+    effort = Effort(n_draws, n_moves, _ENOUGH_ROUGHLY if is_rough else _ENOUGH, distinct)
 
-    for width in np.unique(widths).astype(int).tolist():
-        size = max(n_particles, min(n_particles * width // 8, 2048))
-        # Too few steps in many dimensions bias the evidence, though hardly a single draw.
-        moves = n_moves if n_draws == 1 else max(n_moves, min(width // 2, 16))
-        members = np.flatnonzero(widths == width)
-        starts = np.flatnonzero(np.diff(labels[members], prepend=-1))
-        cuts = starts[1:][np.diff(starts * max(size, 64) // _BATCH) > 0]
-        for batch in np.split(members, cuts):
-            blocks = Blocks(flow, x, depth, rows[batch], nodes[batch], labels[batch], width, do)
-            own_noise = noise[blocks.row].fork(blocks.first_node)
-            solved = temper(blocks, size, moves, own_noise, n_draws)
-            blocks.write(solved.log_evidence, solved.positions, terms, draws)
-            effective_size.scatter_reduce_(0, blocks.row, solved.effective_size, "amin")
-
+    for blocks, log_evidence, drawn, worth in _solve(problem, n_particles, effort, noise):
+        known, unknown = ~blocks.unknown, blocks.unknown
+        each = log_evidence / tensor(np.bincount(blocks.labels, known)).to(x.dtype)
+        own = tensor(blocks.rows[known]), tensor(blocks.nodes[known])
+        terms[own] = each[tensor(blocks.labels[known])]
+        slots = missing.find(blocks.rows[unknown], blocks.nodes[unknown])
+        values[tensor(slots)] = drawn.flatten(0, 1)[tensor(blocks.slots[unknown])]
+        if worth is not None:
+            effective_size.scatter_reduce_(0, tensor(blocks.rows[blocks.first]), worth, "amin")
     if n_draws:
-        _draw_ancestrally(flow, draws, missing & ~unknown, noise, do or {})
-    return Conditioned(terms, draws[..., :-1], effective_size)
+        _draw_from_parents(missing, values, noise if distinct else Stratified(noise))
+    return Conditioned(x, terms, values[:-1], effective_size)
 
 
 def complete(flow: NodewiseFlow, x: Tensor, n_draws: int, noise: Noise) -> Tensor:
     """Return draws of shape (n_rows, n_draws, n_nodes) that keep each row's known values."""
-    return condition(flow, x, max(n_draws, _MIN_PARTICLES), noise, n_draws=n_draws).draws
+    size = max(PARTICLES_PER_DRAW * n_draws, _MIN_PARTICLES)
+    return condition(flow, x, size, noise, n_draws=n_draws).draws
 
 
 def filled(
@@ -128,66 +149,87 @@ def filled(
     return x.index_put((rows,), answer.draws[:, 0])
 
 
-def _draw_ancestrally(
-    flow: NodewiseFlow, draws: Tensor, free: NDArray, noise: Noise, do: Interventions
-) -> None:
-    """Draw the `free` cells from their parents, in place, at no cost for the other cells."""
-    counts, n_draws = free.sum(axis=0), draws.shape[1]
-    for generation in map(np.array, flow.structure.generations):
-        nodes = generation[counts[generation] > 0]
-        nodes = nodes[counts[nodes].argsort(kind="stable")]
-        for places, part in flow.mechanisms(nodes, _PART_NODES):
-            # Each node's free rows come first. Others fill up to the longest, and are not kept.
-            own = torch.as_tensor(free[:, nodes[places]].T, device=draws.device)
-            is_free, order = own.byte().sort(dim=1, descending=True, stable=True)
-            longest, step = counts[nodes[places[-1]]], max(1, _TILE // (len(own) * n_draws))
-            for first in range(0, longest, step):
-                tile = slice(first, min(first + step, longest))
-                _draw_cells(part, draws, order[:, tile], is_free[:, tile] > 0, noise)
-        for node in do.keys() & set(generation.tolist()):
-            draws[..., node] = do[node](draws[..., node].flatten()).view(draws.shape[:2])
+@torch.no_grad()
+def marginal(flow: NodewiseFlow, x: Tensor, node: int) -> Tensor:
+    """Return the exact probabilities of a node's values in each row, in which it must be NaN.
+
+    The values are its categories, or its few tied numbers, which `States` must list. A row is NaN
+    unless the nodes that it leaves unknown around this one can be summed over.
+    """
+    problem = Problem(flow, x, target=node)
+    result = x.new_full((len(x), States.of(flow).sizes[node]), torch.nan)
+    cells = problem.cells
+    cells = cells.take(np.isin(cells.labels, cells.labels[cells.nodes == node]))
+    cells = cells.take(_log_sizes(problem, cells, _MARGINAL_BUDGET)[1])
+    for plan in plan_eliminations(problem, cells, _MARGINAL_BUDGET) if len(cells.rows) else ():
+        for rows, probabilities in plan.marginals():
+            result[problem.tensor(rows)] = probabilities
+    return result
 
 
-def _draw_cells(part: Mechanisms, draws: Tensor, rows: Tensor, kept: Tensor, noise: Noise) -> None:
-    """Draw each node of `part` in its own `rows`, of shape (n_nodes, n_cells)."""
-    nodes, shape = part.nodes[:, None].expand_as(rows), (rows.numel(), draws.shape[1])
-    own = noise[rows.flatten()].fork(nodes.flatten())
-    uniform, gaussian = own.uniform(*shape, like=draws), own.normal(*shape, like=draws)
-    given = part(draws[rows[:, None], :, part.sources[..., None]].flatten(2))
-    drawn = part.project(given.draw(uniform.view(len(rows), -1), gaussian.view(len(rows), -1)))
-    draws[rows[kept], :, nodes[kept]] = drawn.view(*rows.shape, -1)[kept]
+def _solve(problem: Problem, n_particles: int, effort: Effort, noise: Noise) -> Iterator[Solved]:
+    """Solve each block by the first method that suits it."""
+    if not problem.unknown.any():
+        return
+    cells, budget = problem.cells, _EXACT_BUDGET * n_particles
+    log_size, is_summable = _log_sizes(problem, cells, budget)
+    sizes = 2 ** np.ceil(log_size - 1e-9)
+    is_left = sizes > min(budget, _MIN_PARTICLES * _EXACT_BUDGET)
+    for size in np.unique(sizes[~is_left]).astype(int).tolist():
+        for batch in _batches(cells.take(sizes == size), size):
+            yield enumerate_blocks(Blocks(problem, batch, size), effort.n_draws, noise)
+
+    if (is_summable := is_summable & is_left).any():
+        plans = plan_eliminations(problem, cells.take(is_summable), budget)
+        for plan in plans:
+            yield from plan.solve(effort.n_draws, noise if effort.distinct else Stratified(noise))
+        is_left &= ~np.isin(cells.labels, np.concatenate([[], *(p.cells.labels for p in plans)]))
+
+    cells = cells.take(is_left)
+    counts = np.bincount(cells.labels, problem.missing[cells.rows, cells.nodes])[cells.labels]
+    widths = 4 ** np.ceil(np.log2(counts.clip(min=4)) / 2)
+    for width in np.unique(widths).astype(int).tolist():
+        size = max(n_particles, min(n_particles * width // _WIDE, _MAX_PARTICLES))
+        n_moves = max(effort.n_moves, min(width // 2, _MAX_MOVES) * (effort.enough == _ENOUGH))
+        for batch in _batches(cells.take(widths == width), size):
+            blocks = Blocks(problem, batch, size, width)
+            yield from sample_blocks(blocks, effort._replace(n_moves=n_moves), noise)
 
 
-def informed_missing(structure: Structure, missing: NDArray, evidence: NDArray) -> NDArray:
-    """Return the missing values from which a path of missing values leads to evidence."""
-    informative, n_missing = np.array(evidence, order="F"), missing.sum(axis=0)
-    for generation in reversed(structure.generations):
-        for node in generation:
-            if n_missing[node] and (children := structure.children[node]):
-                informative[:, node] |= missing[:, node] & informative[:, children].any(axis=1)
-    return missing & informative
+def _log_sizes(problem: Problem, cells: Cells, budget: int) -> tuple[NDArray, NDArray]:
+    """Return log2 of the configurations of each cell's block, and whether a sum is conceivable.
+
+    It is not if some node's model would have to be evaluated more than `budget` times.
+    """
+    states = States.of(problem.flow)
+    bits = np.log2(np.where(states.sizes, states.sizes, 2.0**64))
+    bits[list(problem.do)] = 64
+    own, (parents, children) = (
+        problem.unknown[cells.rows, cells.nodes] * bits[cells.nodes],
+        problem.links,
+    )
+    above = np.bincount(children, bits[parents % len(bits)], problem.missing.size)
+    in_family = own + above[cells.rows * len(bits) + cells.nodes]
+    is_costly = in_family > np.where(states.has_table[cells.nodes], 63, np.log2(budget) + 1e-9)
+    total = np.bincount(cells.labels, own).clip(max=64)
+    return total[cells.labels], (np.bincount(cells.labels, is_costly) == 0)[cells.labels]
 
 
-def _label_blocks(structure: Structure, evidence: NDArray, unknown: NDArray) -> NDArray:
-    """Number the blocks. Each has unknown cells and their known children; other cells get -1."""
-    n_nodes = structure.n_nodes
-    edges = [(parent, node) for node, own in enumerate(structure.parents) for parent in own]
-    parents, children = np.array(edges, dtype=int).reshape(-1, 2).T
-    rows, edge = np.nonzero(unknown[:, parents] & (unknown | evidence)[:, children])
-    links = np.stack([rows * n_nodes + parents[edge], rows * n_nodes + children[edge]])
-    cells, ends = np.unique(links, return_inverse=True)
-    graph = coo_array((np.ones(len(rows)), ends.reshape(2, -1)), shape=(len(cells),) * 2)
-    labels = np.full(unknown.size, -1)
-    labels[cells] = connected_components(graph, directed=False)[1]
-    return labels.reshape(unknown.shape)
+def _batches(cells: Cells, size: int) -> Iterator[Cells]:
+    starts = np.flatnonzero(np.diff(cells.labels, prepend=-1))
+    cuts = starts[1:][np.diff(starts * max(size, _MIN_PARTICLES) // _BATCH) > 0]
+    return map(cells.take, np.split(np.arange(len(cells.labels)), cuts))
 
 
-def _depths(structure: Structure, unknown: NDArray) -> NDArray:
-    """Return the length of the longest chain of unknown cells that ends in each cell."""
-    depth = np.asfortranarray(unknown, dtype=np.int32)
-    n_unknown = unknown.sum(axis=0)
-    for generation in structure.generations[1:]:
-        for node in generation:
-            if n_unknown[node]:
-                depth[:, node] *= 1 + depth[:, structure.parents[node]].max(axis=1)
-    return depth
+def _draw_from_parents(missing: Slots, values: Tensor, noise: Noise) -> None:
+    """Draw the missing values that are in no block, parents first."""
+    problem, n_draws = missing.problem, values.shape[1]
+    free = problem.missing & ~problem.unknown
+    depth = depths(problem.flow.structure, free)[missing.rows, missing.nodes]
+    rows, nodes = problem.tensor(missing.rows), problem.tensor(missing.nodes)
+    for level in range(1, depth.max(initial=0) + 1):
+        for factors in missing.factors(np.flatnonzero(depth == level), n_draws):
+            own = noise[rows[factors.cell]].fork(nodes[factors.cell])
+            shape = len(factors.cell), n_draws
+            sources = (factors.fold(f(*shape, like=values)) for f in (own.uniform, own.normal))
+            missing.write(factors, factors.given(values).draw(*sources), values)

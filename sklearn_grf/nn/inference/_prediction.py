@@ -1,7 +1,8 @@
 """Each row's distribution of one node, given whatever else is known in the row.
 
-Where the Markov blanket is known, the answer is computed. Elsewhere the blanket is drawn, and the
-answers for its draws are averaged, which Rao-Blackwellises them (Gelfand and Smith, 1990).
+Where the Markov blanket is known, the answer is computed, and so it is where what is missing is
+discrete and can be summed over. Elsewhere the blanket is drawn, and the answers for its draws are
+averaged, which Rao-Blackwellises them (Gelfand and Smith, 1990).
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.inference._blanket import Blanket, read_blanket
-from sklearn_grf.nn.inference._conditioning import complete
+from sklearn_grf.nn.inference._conditioning import complete, marginal
 from sklearn_grf.nn.inference._quadrature import (
     Intervals,
     Resolution,
@@ -22,6 +23,7 @@ from sklearn_grf.nn.inference._quadrature import (
     integrate,
     is_finite,
 )
+from sklearn_grf.nn.inference._states import States
 from sklearn_grf.nn.nodes import Mixture
 from sklearn_grf.nn.noise import KeyedNoise
 
@@ -42,7 +44,15 @@ def predict_node(
     axis, missing = flow.axes.axes[node], x.isnan().cpu().numpy()
     counts, matters = read_blanket(flow.structure, node, missing)
     kinds = 2 * (matters & missing).any(axis=1) + counts.any(axis=1)
-    for kind in np.unique(kinds).tolist():
+    states = States.of(flow)
+    if states.sizes[node] and len(hard := np.flatnonzero(kinds >= 2)):
+        mass = marginal(flow, x[torch.as_tensor(hard, device=x.device)], node)
+        if (is_exact := ~mass[:, 0].isnan()).any():
+            exact, mass = hard[is_exact.cpu().numpy()], mass[is_exact].T
+            values = states.values[node, : len(mass), None].expand_as(mass)
+            kinds[exact] = -1
+            yield exact, Intervals(values, values, mass)
+    for kind in np.unique(kinds[kinds >= 0]).tolist():
         chosen, is_drawn = np.flatnonzero(kinds == kind), kind >= 2
         step = min(_TILE_INTERVALS // resolution.size(axis), _TILE_DRAWS // x.shape[1])
         if is_drawn:

@@ -88,6 +88,8 @@ def enumerate_values(blanket: Blanket) -> Intervals:
         mass = cast(Categorical, blanket.prior).probabilities[0, : axis.n_levels]
     else:
         values, knots = x.new_tensor(axis.atoms[1:-1]), np.r_[-1e30, axis.positions[1:-1], 1e30]
+        if np.isfinite(axis.core).all():  # such bins hold the tails, and are scored as they are
+            knots = axis.positions.astype(np.float32)
         mass = cast(Mixture, blanket.prior).between(x.new_tensor(knots)[:, None])
     values = values[:, None].expand(-1, len(x))
     return Intervals(values, values, (mass.log() + blanket.log_likelihood(values)).softmax(0))

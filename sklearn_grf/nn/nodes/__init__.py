@@ -6,7 +6,7 @@ a `Term` and list it in `TERMS`.
 """
 
 from sklearn_grf.nn.nodes._axes import BIN_RANGE, Axes, Axis, Indicator
-from sklearn_grf.nn.nodes._conditionals import Categorical, Conditional
+from sklearn_grf.nn.nodes._conditionals import Categorical, Conditional, choose, pick
 from sklearn_grf.nn.nodes._logistic import fit_logits
 from sklearn_grf.nn.nodes._mechanisms import Mechanisms, Tilt, encode_features
 from sklearn_grf.nn.nodes._mixtures import Mixture, TiedMixture
@@ -62,10 +62,12 @@ __all__ = [
     "Term",
     "TiedMixture",
     "Tilt",
+    "choose",
     "design_effect",
     "discount_outliers",
     "encode_features",
     "fit_logits",
+    "pick",
     "regress",
     "regression_target",
     "robust_line",
