@@ -20,7 +20,7 @@ from sklearn_grf.table import Table, overwrite
 
 # An imputed mean is that of this many evenly spread draws, from at least this many particles. What
 # error is left adds about half a percent to that of the prediction itself.
-_MEAN_DRAWS, _PARTICLES = 128, 32
+_MEAN_DRAWS, _PARTICLES = 128, 64
 # Rows are taken in parts with about this many draws of missing values, which bounds memory.
 _MAX_DRAWS = 2**22
 

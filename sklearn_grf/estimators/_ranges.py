@@ -51,7 +51,7 @@ def parse_range(table: Table, j: int, given: Any) -> Range:
             f"{name} is {given!r}, which holds no value that the column can take. Check the range "
             "and its units."
         )
-    return Range(Region(*ends[:2]), *ends[2:])  # type: ignore[call-arg]
+    return Range(Region(*ends[:2]), *ends[2:])
 
 
 def _codes(table: Table, j: int, piece: Any, name: str) -> list[float]:

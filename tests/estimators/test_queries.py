@@ -39,7 +39,9 @@ def fit(X, dag, **parameters):
 @pytest.fixture(params=["steered", "tempered from the prior"])
 def either_method(request, monkeypatch):
     if request.param != "steered":
-        monkeypatch.setattr(_smc, "linearize", lambda blocks, steering, noise: steering)
+        monkeypatch.setattr(
+            _smc, "linearize", lambda _, steering, __: (steering, steering.centre[:, 0])
+        )
 
 
 @pytest.fixture(scope="module")

@@ -145,8 +145,10 @@ def test_tiny_files_keep_opening(name):
     X = pd.read_csv(TINY.with_name("rows.csv"), dtype={"site": "category"})
     X = X.loc[:2, list(model.feature_names_in_)]
     if name == "imputer":
-        answers = model.transform(X.assign(level=np.nan)).level
-    else:
-        methods = [each for each in ("score_samples", "transform") if hasattr(model, each)]
-        answers = np.concatenate([getattr(model, each)(X).ravel() for each in methods])
+        # Each stored mean is that of 128 draws.
+        error = model.estimator_.conditional(X, "level").std() / 128**0.5
+        assert (abs(model.transform(X.assign(level=np.nan)).level - expected) < 4 * error).all()
+        return
+    methods = [each for each in ("score_samples", "transform") if hasattr(model, each)]
+    answers = np.concatenate([getattr(model, each)(X).ravel() for each in methods])
     assert_allclose(answers, expected, rtol=1e-6, atol=1e-9)

@@ -35,8 +35,8 @@ _WIDE, _MAX_PARTICLES = 16, 2048
 # bias the evidence, though hardly a single draw.
 _MAX_MOVES = 16
 # Weights are final once this share of the particles is effective: for a score or distinct draws,
-# and for a mean or a single draw, whose own noise is far greater than what is left.
-_ENOUGH, _ENOUGH_ROUGHLY = 0.5, 0.15
+# for a mean, and for a single draw, whose own noise is far greater than what is left.
+_ENOUGH, _ENOUGH_FOR_MEAN, _ENOUGH_FOR_ONE = 0.5, 0.3, 0.15
 # An exact answer may take this many times as many evaluations as there are particles.
 _EXACT_BUDGET = 2
 # The evaluations of one node that `marginal` spends on a row at most.
@@ -115,8 +115,8 @@ def condition(
     rows, nodes = np.nonzero(problem.missing)
     missing = Slots(problem, rows, nodes, np.arange(len(rows)), len(rows))
     values, tensor = x.new_zeros(len(rows) + 1, n_draws), problem.tensor
-    is_rough = n_draws == 1 or not distinct
-    effort = Effort(n_draws, n_moves, _ENOUGH_ROUGHLY if is_rough else _ENOUGH, distinct)
+    enough = _ENOUGH_FOR_ONE if n_draws == 1 else _ENOUGH if distinct else _ENOUGH_FOR_MEAN
+    effort = Effort(n_draws, n_moves, enough, distinct)
 
     for blocks, log_evidence, drawn, worth in _solve(problem, n_particles, effort, noise):
         known, unknown = ~blocks.unknown, blocks.unknown

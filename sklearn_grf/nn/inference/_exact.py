@@ -149,7 +149,7 @@ class Elimination:
         is_listed = ((codes >= 0).cpu().numpy() | missing).all(axis=0)
         # A missing value of another block, or of none, is pinned to its first value.
         is_free = member & problem.tensor(missing)
-        codes, is_everywhere = codes.clamp(min=0), is_member.all(axis=0)
+        codes, is_everywhere = codes.clamp(min=0), np.asarray(is_member.all(axis=0))
         is_always_free = is_everywhere & missing.all(axis=0)
         for node, scope in self.scopes.items():
             family = [*parents[node], node]

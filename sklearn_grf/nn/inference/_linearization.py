@@ -21,17 +21,23 @@ from sklearn_grf.nn.noise import Noise
 
 # The pilot has this many particles, and this many more for each parent in a regression. A large
 # run can afford a share of its own size.
-_PILOT, _PER_PARENT, _PILOT_SHARE = 8, 2, 1 / 8
+_PILOT, _PER_PARENT, _PILOT_SHARE = 12, 2, 1 / 8
 # The variance of a category's code, or of a truncated position, where the pilot shows none.
 _LEAST_VARIANCE = 0.01
 # Steering with less precision than this is rounding error.
 _LEAST_PRECISION = 1e-4
+# A line that explains little of a child's mean may point at one of several modes. What it leaves
+# then counts up to this many times more.
+_DISTRUST = 30
 # An event is as good as certain from this normal score on.
 _CERTAIN = 4.0
 
 
-def linearize(blocks: Blocks, steering: Steering, noise: Noise) -> Steering:
-    """Return a better steering, from a pilot under the given one."""
+def linearize(blocks: Blocks, steering: Steering, noise: Noise) -> tuple[Steering, Tensor]:
+    """Return a better steering, from a pilot under the given one.
+
+    With it comes each block's share of the particles that the curves should leave effective.
+    """
     problem = blocks.problem
     n_parents = min(blocks.width, max(map(len, problem.flow.structure.parents)))
     size = max(_PILOT + _PER_PARENT * n_parents, int(blocks.size * _PILOT_SHARE))
@@ -45,7 +51,11 @@ def linearize(blocks: Blocks, steering: Steering, noise: Noise) -> Steering:
     rank, block = problem.tensor(blocks.ranks)[cell], blocks.block[cell]
     design[:, 0] -= observed
     design[is_own, 1 + rank[is_own]] = -1
-    design = (design[:, :-1] * (variance + misfit).rsqrt()[:, None]).nan_to_num(0, 0, 0)
+    unexplained = (misfit / mean.var(1)).nan_to_num(0).clamp(max=1).where(~is_own, 0)
+    widened = variance + misfit * (1 + _DISTRUST * unexplained.square())
+    design = (design[:, :-1] * widened.rsqrt()[:, None]).nan_to_num(0, 0, 0)
+    lost = (misfit / variance).log1p().nan_to_num(0).where(~is_own, 0) / 2
+    outlook = lost.new_zeros(len(blocks)).index_add_(0, block, -lost).exp()
 
     shape = len(blocks), blocks.width, 1 + blocks.width
     prior = design.new_zeros(shape)
@@ -53,7 +63,7 @@ def linearize(blocks: Blocks, steering: Steering, noise: Noise) -> Steering:
     prior[block[is_own], rank[is_own]] = design[is_own]
     likelihood = design.new_zeros(len(blocks), int(blocks.ranks.max()) + 1, shape[2])
     likelihood[block[~is_own], rank[~is_own]] = design[~is_own]
-    return Steering(*(each.to(problem.x.dtype) for each in _messages(prior, likelihood)))
+    return Steering(*(each.to(problem.x.dtype) for each in _messages(prior, likelihood))), outlook
 
 
 def _messages(prior: Tensor, likelihood: Tensor) -> Steering:

@@ -81,7 +81,8 @@ class Truncated:
 
     def draw(self, uniform: Tensor, gaussian: Tensor) -> Tensor:
         chosen = choose(self._log_masses.softmax(1), uniform)
-        z = normal.between(*(pick(end, chosen) for end in self._scores), normal.cdf(gaussian))
+        lower, upper = (pick(end, chosen) for end in self._scores)
+        z = normal.between(lower, upper, normal.cdf(gaussian))
         return self.mixture.from_normal(z).clamp(self.lower[chosen], self.upper[chosen])
 
     @cached_property

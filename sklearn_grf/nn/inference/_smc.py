@@ -57,28 +57,34 @@ class Effort(NamedTuple):
 
 def sample_blocks(blocks: Blocks, effort: Effort, of_rows: Noise) -> Iterator[Solved]:
     """Yield the answers, for the easy blocks first."""
-    first = _weighted(blocks, Steering.none(blocks), _fork(blocks.noise(of_rows), blocks, -1))
-    is_hard = _effective_share(first.particles.log_weight)[:, 0] < effort.enough
+    steering, outlook = linearize(blocks, Steering.none(blocks), _stream(blocks, of_rows, -1))
+    # Too few particles can all miss a narrow mode, and then look effective.
+    is_hard = outlook < effort.enough
     if not is_hard.all():
-        yield from _temper(first[~is_hard], effort, of_rows)
-    if not is_hard.any():
-        return
+        first = _weighted(blocks[~is_hard], steering.take(~is_hard), of_rows, -2)
+        is_poor = _effective_share(first.particles.log_weight)[:, 0] < effort.enough
+        if not is_poor.all():
+            yield from _temper(first[~is_poor], effort, of_rows)
+        is_hard = is_hard.masked_scatter(~is_hard, is_poor)
+
     size = max(blocks.size, min(_GROWTH * blocks.size, _AMPLE))
     effort = effort._replace(enough=max(effort.enough * blocks.size / size, _LEAST_EFFECTIVE))
-    hard = is_hard.nonzero()[:, 0]
-    for some in hard.split(max(len(blocks) * blocks.size // size, _LEAST_BATCH)):
-        is_chosen = torch.zeros_like(is_hard).index_fill_(0, some, True)
-        own = blocks[is_chosen].resized(size)
-        again = _weighted(own, first.steering.take(some), _fork(own.noise(of_rows), own, -2))
-        yield from _temper(again, effort, of_rows)
+    hard, step = is_hard.nonzero()[:, 0], max(len(blocks) * blocks.size // size, _LEAST_BATCH)
+    for some in hard.split(step) if len(hard) else ():
+        own = blocks[torch.zeros_like(is_hard).index_fill_(0, some, True)].resized(size)
+        again = linearize(own, steering.take(some), _stream(own, of_rows, -3))[0]
+        yield from _temper(_weighted(own, again, of_rows, -4), effort, of_rows)
 
 
-def _weighted(blocks: Blocks, steering: Steering, noise: Noise) -> Population:
-    """Improve the steering, and draw particles under it."""
-    steering = linearize(blocks, steering, Stratified(noise))
-    return Population.of(
-        blocks, steering, propose(blocks, steering, blocks.size, Stratified(noise))
-    )
+def _weighted(blocks: Blocks, steering: Steering, of_rows: Noise, label: int) -> Population:
+    particles = propose(blocks, steering, blocks.size, _stream(blocks, of_rows, label))
+    return Population.of(blocks, steering, particles)
+
+
+def _stream(blocks: Blocks, of_rows: Noise, label: int) -> Noise:
+    """Return each block's noise for one stage. The proposals', before stage 0, is stratified."""
+    noise = blocks.noise(of_rows).fork(blocks.block.new_full((len(blocks),), label))
+    return Stratified(noise) if label < 0 else noise
 
 
 def _temper(population: Population, effort: Effort, of_rows: Noise) -> Iterator[Solved]:
@@ -103,7 +109,7 @@ def _temper(population: Population, effort: Effort, of_rows: Noise) -> Iterator[
         if is_done.all():
             return
         population, weights, is_last = population[~is_done], weights[~is_done], is_last[~is_done, 0]
-        noise = _fork(population.blocks.noise(of_rows), population.blocks, stage)
+        noise = _stream(population.blocks, of_rows, stage)
         population.keep(resample(weights, size, noise))
         spread(population, effort.n_moves, noise)
         if is_last.any():
@@ -119,10 +125,6 @@ def _answer(population: Population, weights: Tensor, n_draws: int, of_rows: Nois
     chosen = resample(weights, n_draws, blocks.noise(of_rows))
     values = population.particles.values.take_along_dim(chosen[:, None], 2)
     return Solved(blocks, population.log_evidence, values, blocks.size * population.diversity[:, 0])
-
-
-def _fork(noise: Noise, blocks: Blocks, label: int) -> Noise:
-    return noise.fork(blocks.block.new_full((len(blocks),), label))
 
 
 def _effective_share(log_weights: Tensor) -> Tensor:
