@@ -323,7 +323,7 @@ class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
     def _withheld(self, query: Query, of_rows: bool = False) -> list[int]:
         labels = self._table.layout.labels
         treatments = [labels[j] for j in query.do if j < len(labels)]
-        given = [labels[j] for j in query.evidence if j < len(labels)]
+        given = [labels[j] for j in (*query.evidence, *query.ranges) if j < len(labels)]
         if of_rows:  # a counterfactual reads all that came before the intervention
             below = set().union(*(nx.descendants(self.dag_, node) for node in treatments))
             given = [label for label in labels if label not in {*below, *treatments}]
