@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sklearn_grf.fitting._family import Family, on_host
 from sklearn_grf.fitting._spacing import respaced
-from sklearn_grf.fitting._terms import is_settled, match_classes
+from sklearn_grf.fitting._terms import needs_no_network, match_classes
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.nodes import ROWS_PER_COEFFICIENT, Categorical, Mixture, TiedMixture, Tilt
 from sklearn_grf.table import Data, Number, Table
@@ -49,7 +49,7 @@ def match_moments(
     with on_host(flow):
         for node in nodes:
             rows, column = np.flatnonzero(scored[:_MAX_ROWS, node]), table.columns[node]
-            if is_settled(flow, node) or not len(rows):
+            if needs_no_network(flow, node) or not len(rows):
                 continue
             family = Family(flow, node, data, rows, asserted)
             own = None if offset is None else torch.from_numpy(offset[rows, node])[None]

@@ -14,7 +14,7 @@ from sklearn_grf.fitting._flows import START_ROWS
 from sklearn_grf.fitting._moments import match_moments
 from sklearn_grf.fitting._normal_em import normal_draws
 from sklearn_grf.fitting._selection import shrink_networks
-from sklearn_grf.fitting._terms import fit_terms, is_settled, term_offsets
+from sklearn_grf.fitting._terms import fit_terms, needs_no_network, term_offsets
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.densities import NetworkDensity
 from sklearn_grf.nn.flows import NodewiseFlow
@@ -171,8 +171,8 @@ def _train(
     tensors = {"x": data.values[:, :n_nodes], "offset": offset}
     tensors |= {"context": data.values[:, n_nodes:]} if flow.structure.n_context else {}
     tensors |= {} if scored.all() else {"scored": scored}
-    settled = np.array([is_settled(flow, node) for node in range(n_nodes)])
-    if (is_fixed := trainer.tensor(settled | ~scored.any(axis=0)) > 0).all():
+    complete = np.array([needs_no_network(flow, node) for node in range(n_nodes)])
+    if (is_fixed := trainer.tensor(complete | ~scored.any(axis=0)) > 0).all():
         return ~is_fixed
     flow.resume()
     if is_fixed.any():

@@ -119,7 +119,9 @@ def fit_terms(
 def term_offsets(flow: NodewiseFlow, data: Data) -> NDArray | None:
     """Return the sum of each numeric node's terms in each training row, if any node has some."""
     nodes = [
-        j for j in range(flow.structure.n_nodes) if flow.terms_of(j) and not is_settled(flow, j)
+        j
+        for j in range(flow.structure.n_nodes)
+        if flow.terms_of(j) and not needs_no_network(flow, j)
     ]
     if not nodes:
         return None
@@ -134,7 +136,7 @@ def term_offsets(flow: NodewiseFlow, data: Data) -> NDArray | None:
     return offset
 
 
-def is_settled(flow: NodewiseFlow, node: int) -> bool:
+def needs_no_network(flow: NodewiseFlow, node: int) -> bool:
     """Return whether a network could add nothing: to a category's terms, counts or a formula."""
     (stack, index), axis = flow.locate(node), flow.axes.axes[node]
     if axis.n_levels or any(term.sets_weights for term in flow.terms_of(node)):

@@ -69,8 +69,8 @@ def _check_text(text: pd.Series, label: Hashable) -> None:
         r"\s*[-+(]?[$€£¥]?\s*[-+]?[\d.,' ]*\d[\d.]*([eE][-+]?\d+)?\s*[%$€£)]?\s*"
     )
     others = text[~is_number.astype(bool)]
-    are_gaps = len(others) > 0 and others.str.fullmatch(r"[\s?.\-*]*|n/?a", case=False).all()
-    if (len(text) > 20 and len(others) <= 3) or (are_gaps and len(text) - len(others) > 2):
+    are_missing = len(others) > 0 and others.str.fullmatch(r"[\s?.\-*]*|n/?a", case=False).all()
+    if (len(text) > 20 and len(others) <= 3) or (are_missing and len(text) - len(others) > 2):
         raise ValueError(
             f"The column {label!r} holds numbers as text, such as {[*others, *text][0]!r}. Convert "
             "it with pandas.to_numeric, or read the file with the right na_values=, decimal= or "
@@ -91,7 +91,7 @@ def check_category_count(count: int, label: Hashable) -> None:
 
 
 def to_numbers(column: pd.Series, label: Hashable) -> NDArray:
-    """Return a numeric column in float64, with NaN for gaps."""
+    """Return a numeric column in float64, with NaN where missing."""
     if pd.api.types.infer_dtype(column) in _TIMES:
         raise ValueError(f"The column {label!r} held numbers in fit, and now holds dates or times.")
     try:

@@ -193,7 +193,7 @@ class Layout:
         return cls(library, labels, names, [*nothing], listed)
 
     def read(self, X: Any) -> NDArray:
-        """Return a table's numbers and codes, with NaN for gaps; in float32 only if it was so.
+        """Return a table's numbers and codes, with NaN where missing; in float32 only if it was so.
 
         An unknown category gets the code after the last.
         """
@@ -256,7 +256,7 @@ class Layout:
         return np.array([*codes, np.nan])[positions]
 
     def values(self, j: int, numbers: NDArray) -> NDArray:
-        """Invert `read` for one column. Gaps and unknown categories become NaN or None."""
+        """Invert `read` for one column. Missing and unknown categories become NaN or None."""
         if (categories := self.categories[j]) is None:
             return numbers
         codes = np.nan_to_num(numbers.astype(float), nan=len(categories)).astype(int)

@@ -36,8 +36,8 @@ class Ranks(NamedTuple):
         values = values[~np.isnan(values)]
         if len(values) <= FEW_VALUES:
             return cls(rank, False)
-        gaps = np.diff(values[len(values) // 4 : -len(values) // 4])
-        return cls(rank, bool(gaps.min() < _GRID_OCCUPANCY * gaps.mean()))
+        steps = np.diff(values[len(values) // 4 : -len(values) // 4])
+        return cls(rank, bool(steps.min() < _GRID_OCCUPANCY * steps.mean()))
 
 
 def rank_rows(*columns: NDArray) -> NDArray:

@@ -13,10 +13,10 @@ from torch import Tensor
 MIN_SCALE = 1e-5
 #: With this many rows for each coefficient, the edges that a user gives are not shrunk.
 ROWS_PER_COEFFICIENT = 2.5
-#: What is then left of the penalty, in rows. It only settles features that are collinear.
+#: What is then left of the penalty, in rows. It only decides among features that are collinear.
 ASSERTED_PENALTY = 0.1
 
-# The evidence has settled to two digits after this many updates.
+# The evidence has converged to two digits after this many updates.
 _N_UPDATES = 8
 # Above this share of features to rows, the evidence would favour fitting the noise exactly.
 _CROWDED = 0.6
