@@ -129,8 +129,9 @@ class Replay:
         position = torch.addcmul(mean, std, noise)
         if trends := [own.trend(inputs).view(shape) for own in both if own.trend]:
             position += chosen(*trends)
-        if any(error.any() for error in each("error")):
-            position += torch.lerp(*each("error"), _progress(parents, sides, pairs)).flatten()
+        first, second = each("error")
+        if first.any() or second.any():
+            position += first.lerp(second, _progress(parents, sides, pairs)).flatten()
         if isinstance(given, Mixture):
             # The bounds of training hold, unless the row itself has passed them.
             own, (floor, ceiling) = chosen(*each("position")), self.axes.bounds[self.node, :2]

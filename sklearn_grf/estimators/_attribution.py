@@ -70,7 +70,9 @@ class AttributionMixin(GenerativeMixin):
         if reference is None:
             shares = np.where(is_known[:, None], np.zeros(X.shape), np.nan)
             with torch.no_grad():
-                shares[np.ix_(is_known, nodes)] = to_numpy(attribution.of_rows(rows))
+                shares[np.flatnonzero(is_known)[:, None], nodes] = to_numpy(
+                    attribution.of_rows(rows)
+                )
             return like(X, shares, labels)
         before = self._rows_to_explain(self._checked(reference), "reference", flow, nodes[-1], seed)
         with torch.no_grad():

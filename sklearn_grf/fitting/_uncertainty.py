@@ -60,6 +60,7 @@ class _Curve(NamedTuple):
     """A process on top of the line."""
 
     process: Process
+    kernel: Tensor  # in the training rows
     evidence: float
     amplitude: float
     noise: float
@@ -122,7 +123,7 @@ def _fit_node(family: Family, stands_for: Tensor, generator: Generator) -> Uncer
     directions = _directions(inside, line, sources, is_binary, slopes)
     curve = _fit_curve(inside, directions, line)
 
-    basis, amplitude = curve.process.basis(inside), min(curve.amplitude, 1.0)
+    basis, amplitude = curve.kernel @ curve.process.whitening, min(curve.amplitude, 1.0)
     design = torch.cat([pad(inside, (1, 0), value=1.0), curve.amplitude * basis], 1)
     precision, axes = torch.linalg.eigh((design.T * mass) @ design / curve.noise)
     root = (axes * (1 + precision.clamp(min=0)).rsqrt()).T
@@ -214,11 +215,9 @@ def _fit_curve(x: Tensor, directions: Tensor, line: _Regression) -> _Curve:
     """Return the roughest process that the rows do not reject."""
     if not directions.shape[1]:
         nothing, size = x.new_zeros(0, 0), float(line.weight.sum())
-        weights = x.new_zeros(0, line.residual.shape[1])
         noise = float(line.weight @ line.residual.square().mean(1)) / max(size - x.shape[1], 1)
-        return _Curve(
-            Process(directions, nothing, nothing), 0, 0.0, max(noise, line.noise), weights
-        )
+        process, weights = Process(directions, nothing, nothing), line.residual[:0]
+        return _Curve(process, x[:, :0], 0, 0.0, max(noise, line.noise), weights)
     centres = _cover((x @ directions / _GRID).round() * _GRID)
     best = None
     for length in _LENGTHS:
@@ -266,13 +265,13 @@ def _fit_amplitude(x: Tensor, directions: Tensor, centres: Tensor, line: _Regres
     is_kept[best + 1 :] &= _AMPLITUDES[best + 1 :] <= 1
     weights = whitening @ axes @ (torch.from_numpy(gain[best, :, None]) * projected)
     amplitude, left = float(_AMPLITUDES[is_kept].max()), max(float(noise[best]), line.noise)
-    return _Curve(process, evidence[best], amplitude, left, weights)
+    return _Curve(process, kernel, evidence[best], amplitude, left, weights)
 
 
 def _slope_errors(x: Tensor, y: Tensor, line: _Regression, curve: _Curve, slopes: Tensor) -> Tensor:
     """Return how far `slopes` are from the mean slopes towards each end of each feature."""
     process, weighted = curve.process, line.design.T * line.weight
-    is_read, kernel, u = process.directions.any(1), process.kernel(x), x @ process.directions
+    is_read, kernel, u = process.directions.any(1), curve.kernel, x @ process.directions
     unresolved = max(curve.noise - _UNRESOLVED * line.noise, 0.0)
     variance = x.new_zeros(2, len(slopes)) + unresolved * (is_read | ~is_read.any())
     variance += curve.noise * line.covariance.diag()[1:]
