@@ -106,6 +106,9 @@ def test_queries_and_further_training(name):
     assert np.isfinite(model.score(HOLES[:3]))
     if name == "density":
         assert model.counterfactual(HOLES[:3], {"b": lambda b: b + 1}).a.equals(HOLES.a[:3])
+        shares = model.attribute(TABLE[:20], "count", reference=TABLE[20:]).share
+        assert_allclose(shares.sum(), TABLE["count"][:20].mean() - TABLE["count"][20:].mean())
+        assert np.isfinite(model.attribute(TABLE[:2], "count")).all(axis=None)
 
 
 @pytest.mark.parametrize("target", ["a", "b", "count", "kind"])
