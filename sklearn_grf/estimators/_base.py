@@ -220,12 +220,7 @@ class GraphicalEstimator(SharedParameters):
 
     def _canonical(self, data: Data, layout: Layout) -> Data:
         self._check_missing(data.values, layout)
-        if len(data := data.canonical(self._seed)) > 1 and not data.group.any():
-            raise ValueError(
-                "All rows are in one group, so none can be held out. Pass groups=None, or rows "
-                "from more groups."
-            )
-        return data
+        return data.canonical(self._seed)
 
     def _describe(self, layout: Layout, data: Data) -> Table:
         return describe_table(layout, data, self.column_types, self.dag_)

@@ -14,6 +14,9 @@ from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.nodes import Conditional, Mechanisms, Sample, Target, regression_target
 from sklearn_grf.table import Data
 
+# Leaving out one of fewer groups than this would widen the noise by more than a tenth.
+_MIN_GROUPS = 10
+
 
 @dataclass
 class Family:
@@ -67,9 +70,8 @@ class Family:
 
     @cached_property
     def sample(self) -> Sample:
-        dense = self.group.unique(return_inverse=True)[1]
-        is_grouped = int(dense.max()) + 1 < len(dense)
-        return Sample(self.weight[None], dense if is_grouped else None, self.asserted)
+        group = left_out_together(self.group)
+        return Sample(self.weight[None], group, self.asserted)
 
     @cached_property
     def target(self) -> Target:
@@ -109,3 +111,12 @@ def on_host(flow: NodewiseFlow) -> Iterator[None]:
         yield
         flow.refresh()
     flow.to(device)
+
+
+def left_out_together(group: Tensor) -> Tensor | None:
+    """Return the groups to measure errors across, or None if rows stand alone or groups are few.
+
+    A few groups cannot show how groups vary, so the noise is then that of the rows at hand.
+    """
+    labels, dense = group.unique(return_inverse=True)
+    return dense if _MIN_GROUPS <= len(labels) < len(dense) else None

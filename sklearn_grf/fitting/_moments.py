@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sklearn_grf.fitting._family import Family, on_host
 from sklearn_grf.fitting._spacing import respaced
-from sklearn_grf.fitting._terms import needs_no_network, match_classes
+from sklearn_grf.fitting._terms import match_classes, needs_no_network
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.nodes import ROWS_PER_COEFFICIENT, Categorical, Mixture, TiedMixture, Tilt
 from sklearn_grf.table import Data, Number, Table

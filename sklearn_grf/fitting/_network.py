@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sklearn_grf.fitting._em import Step, draw_missing, stochastic_em
+from sklearn_grf.fitting._family import left_out_together
 from sklearn_grf.fitting._flows import START_ROWS
 from sklearn_grf.fitting._moments import match_moments
 from sklearn_grf.fitting._normal_em import normal_draws
@@ -158,7 +159,7 @@ def _initialize(
 ) -> None:
     # A node with no value among these rows has to start somewhere.
     weight = torch.from_numpy(data.weight[:, None] * (scored | ~scored.any(axis=0)))
-    group = torch.from_numpy(data.dense_group) if data.is_grouped else None
+    group = left_out_together(torch.from_numpy(data.group))
     x, context = torch.from_numpy(data.values).tensor_split([flow.structure.n_nodes], 1)
     flow.initialize(x, context, weight, group=group, asserted=asserted, nodes=nodes)
 

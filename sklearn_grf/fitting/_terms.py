@@ -43,6 +43,8 @@ _N_KNOTS, _ROWS_PER_KNOT = (32, 128), 15
 # The share of the residuals' variance that a table must explain. A spline must explain far more,
 # since the network will follow any but the sharpest curve, at no further cost.
 _TABLE_SHARE, _SPLINE_SHARE = 0.005, 0.5
+# A parent with up to this many values, and room between them, is read as a dose.
+_MAX_DOSES = 16
 # Rows times basis functions in one regression.
 _MAX_DESIGN = 2 * 10**7
 # The ensembles of one network share a budget: from this many on, each is smaller.
@@ -200,6 +202,7 @@ def _numeric_terms(
     else:
         residual = position - cast(Mixture, family.conditional()).mean()
     bases = _sharp_effects(family, _tamed(residual - family.mean(residual), family)[0], codes)
+    bases += _dose_effects(family, position - offset)
     if len(pairs) or bases:
         added, own = _fit_bases(family, _products(family, pairs), bases, position - offset)
         terms, offset = terms + added, offset + own
@@ -253,7 +256,11 @@ def _sharp_effects(family: Family, residual: Tensor, codes: Callable) -> list[_B
     """Return the tables and splines that explain the most of the residuals, beyond chance."""
     r, weight, n_tests = residual.numpy(), family.weight.numpy(), 2 * len(family.sources)
     borders, found = discrete_features(family), []
-    tables = [{column: own} for column, own in borders.items() if len(own) > 1]
+    tables = [
+        {column: own}
+        for column, own in borders.items()
+        if len(own) > 1 and not _is_dose(family, column, own)
+    ]
     is_joint = len(set(family.sources[list(borders)])) > 1
     for chosen in tables + [borders] * is_joint:
         table, code = configurations(family, chosen)
@@ -269,8 +276,33 @@ def _sharp_effects(family: Family, residual: Tensor, codes: Callable) -> list[_B
         sizes = [size for size in _N_KNOTS if size * _ROWS_PER_KNOT <= len(r)]
         shares = [explained_share(codes(source, k)[family.rows], r, weight, n_tests) for k in sizes]
         if shares and max(shares) > _SPLINE_SHARE:
-            found.append((max(shares), _spline(family, column, sizes[np.argmax(shares)])))
+            levels = torch.linspace(0, 1, sizes[np.argmax(shares)], dtype=torch.float64)
+            found.append(
+                (max(shares), _spline(family, column, family.clipped[column].quantile(levels)))
+            )
     return [basis for _, basis in sorted(found, key=lambda each: -each[0])[:_MAX_BASES]]
+
+
+def _dose_effects(family: Family, target: Tensor) -> list[_Basis]:
+    """Return straight lines between a parent's few, far-apart values, where one line will not do.
+
+    A curve would fit those values as well, but could swing anywhere between them.
+    """
+    doses = [j for j, own in discrete_features(family).items() if _is_dose(family, j, own)]
+    if not doses:
+        return []
+    r = _tamed(robust_line(family.features[None], target, family.sample)[0].left_out, family)[0]
+    r, weight, found = (r - family.mean(r)).numpy(), family.weight.numpy(), []
+    for column in doses:
+        values, code = family.clipped[column].unique(return_inverse=True)
+        if explained_share(code.numpy(), r, weight, len(doses)):
+            found.append(_spline(family, column, values))
+    return found
+
+
+def _is_dose(family: Family, column: int, borders: Tensor) -> bool:
+    axis = family.flow.axes.axes[family.sources[column]]
+    return 1 < len(borders) < _MAX_DOSES and not axis.strict
 
 
 def _products(family: Family, pairs: Tensor) -> _Basis:
@@ -281,9 +313,8 @@ def _products(family: Family, pairs: Tensor) -> _Basis:
     )
 
 
-def _spline(family: Family, column: int, size: int) -> _Basis:
-    x = family.clipped[column]
-    knots = x.quantile(torch.linspace(0, 1, size, dtype=x.dtype)).float().unique()
+def _spline(family: Family, column: int, knots: Tensor) -> _Basis:
+    x, knots = family.clipped[column], knots.float().unique()
 
     def functions() -> Tensor:
         left, fraction = Spline.locate(knots.double(), x)

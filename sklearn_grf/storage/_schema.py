@@ -60,9 +60,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
 }
 
-_TRAINED = {
-    "n_features": "n_features_in_",
-    "feature_names": "feature_names_in_",
+_INPUT = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
+_TRAINED = _INPUT | {
     "graph": "dag_",
     "has_graph": "_has_graph",
     "table": "_table",
@@ -77,9 +76,7 @@ _TRAINED = {
 }
 _HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}
 _HIDDEN |= {"weighted": "_is_weighted"}
-_PREDICTOR = {
-    "n_features": "n_features_in_",
-    "feature_names": "feature_names_in_",
+_PREDICTOR = _INPUT | {
     "features": "_features",
     "used": "_used",
     "marked": "_marked",
@@ -115,5 +112,6 @@ ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
         estimators.GraphicalOutlierDetector,
         {"estimator": "estimator_", "offset": "offset_", "two_sided": "_two_sided"},
     ),
+    "DAGSearch": (estimators.DAGSearch, _INPUT | {"graph": "dag_", "edges": "edges_"}),
     "FrozenEstimator": (FrozenEstimator, {}),
 }

@@ -122,13 +122,16 @@ class Data:
         data, rng = self[self.weight > 0], np.random.default_rng(seed)
         marks = data.intervened[:, data.intervened.any(axis=0)]
         rank = rank_rows(*data.values.T, *marks.T, data.group)
-        is_counted = (data.weight == np.rint(data.weight)).all()
+        # Weights are counts if they are whole, or if they belong to the cells of a cross-table.
+        is_counted = (data.weight == np.rint(data.weight)).all() or rank.max() == len(rank) - 1
         weight = np.bincount(rank, data.weight)
-        count = weight if is_counted else np.bincount(rank).astype(float)
+        count = weight.clip(min=1) if is_counted else np.bincount(rank).astype(float)
         data = data[np.unique(rank, return_index=True)[1]]
 
         group = find_groups(data.values) if data.group.max() < 0 else data.group
-        if group is not None:
+        if group is not None and not np.ptp(group):
+            group = None  # a table of one group describes that group
+        elif group is not None:
             group = np.where(group < 0, -1 - np.arange(len(group)), group)
         pieces = np.ones(len(data), dtype=int)
         if count.max() > 1 and repeats_are_chance(data.values, count):

@@ -17,6 +17,8 @@ _GRID_OCCUPANCY = 0.5
 _NEIGHBOURED_SHARE = 0.8
 # A row this many times as common as the median one is a point mass: no bootstrap goes so far.
 _POINT_MASS_RATIO = 10
+# A lone column has no neighbours to show. With up to this many values, each may be a point mass.
+_MAX_LEVELS = 100
 # With fewer groups than this, a repeated pair of values is likelier a design than a subject.
 _MIN_GROUPS = 16
 # Pairs among at most this many repeating columns are tried as the mark of a group.
@@ -37,7 +39,7 @@ class Ranks(NamedTuple):
         if len(values) <= FEW_VALUES:
             return cls(rank, False)
         steps = np.diff(values[len(values) // 4 : -len(values) // 4])
-        return cls(rank, bool(steps.min() < _GRID_OCCUPANCY * steps.mean()))
+        return cls(rank, bool(steps.min() < _GRID_OCCUPANCY * np.median(steps)))
 
 
 def rank_rows(*columns: NDArray) -> NDArray:
@@ -62,12 +64,14 @@ def repeats_are_chance(distinct: NDArray, count: NDArray) -> bool:
         return not any(column.is_continuous for column in columns)
     multipliers = np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64)
     terms = [own.rank.astype(np.uint64) * m for own, m in zip(columns, multipliers, strict=True)]
-    key = sum(terms)
     # A point mass needs none: a row of zeros, or of missing values, may differ from all in several.
-    has_neighbour = count >= _POINT_MASS_RATIO * np.median(count)
-    for column, term in zip(columns, terms, strict=True):
-        _, rest, size = np.unique(key - term, return_inverse=True, return_counts=True)
-        has_neighbour |= (size[rest] > 1) & (not column.is_continuous)
+    usual = 1 if len(columns) == 1 and len(distinct) <= _MAX_LEVELS else np.median(count)
+    key, has_neighbour = sum(terms), (count >= _POINT_MASS_RATIO * usual) & (count % 1 == 0)
+    for j in np.argsort([-own.rank.max() for own in columns], kind="stable"):
+        _, rest, size = np.unique(key - terms[j], return_inverse=True, return_counts=True)
+        if len(size) == len(key) and not columns[j].is_continuous:
+            key = key - terms[j]  # a total, or the like, cannot differ alone, and bars the others
+        has_neighbour |= (size[rest] > 1) & (not columns[j].is_continuous)
     return bool(np.average(has_neighbour, weights=count - 1) >= _NEIGHBOURED_SHARE)
 
 

@@ -75,6 +75,28 @@ def test_a_table_of_counts_is_as_good_as_its_rows():
     assert_allclose(np.exp(model.score_samples(X)), [0.06, 0.14, 0.04, 0.76], atol=0.002)
 
 
+@pytest.mark.parametrize("form", ["with a total", "fractional counts"])
+def test_equal_rows_of_a_questionnaire_all_count(form):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(2, size=(3000, 4)), columns=[*"tabc"])
+    X, weight = X.assign(y=(rng.random(3000) < 0.3 + 0.1 * X.t) * 1), None
+    expected = X.groupby("t").y.mean().diff()[1]
+    if form == "with a total":
+        X = X.assign(total=X.sum(axis=1))
+    else:
+        X = X.value_counts().reset_index()
+        weight = X.pop("count") + 0.1
+    model = fit([("t", "y")], X, sample_weight=weight)
+    assert mean(model, do={"t": 1}) - mean(model, do={"t": 0}) == pytest.approx(expected, abs=0.015)
+
+
+@pytest.mark.parametrize("n_sites", [1, 2, 4])
+def test_a_few_sites_do_not_widen_the_noise(n_sites):
+    site = np.arange(600) % n_sites
+    X = pd.DataFrame({"y": 3 * site + np.random.default_rng(0).normal(size=600)})
+    assert fit([], X, groups=site).sample(20_000, 0).y.std() == pytest.approx(X.y.std(), rel=0.1)
+
+
 def test_weights_undo_a_biased_sample():
     rng = np.random.default_rng(0)
     x = rng.normal(1, 1.3, 3000)
@@ -98,7 +120,6 @@ def test_a_row_without_weight_brings_no_category():
         ({"sample_weight": np.ones(29)}, "X has 30 rows"),
         ({"groups": "subject"}, "pass its values"),
         ({"groups": [None] + [1] * 29}, "no label for row 0"),
-        ({"groups": np.zeros(30)}, "one group"),
         ({"intervened": {"x00": [True] * 30}}, "nearest is 'x0'"),
         ({"intervened": {"x0": np.arange(30)}}, "not the value itself"),
         ({"intervened": np.ones(30, bool)}, "boolean table like X"),

@@ -48,7 +48,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(("seed", "n_rows"), enumerate([200, 1500] * 4))
+@pytest.mark.parametrize(("seed", "n_rows"), [*enumerate([200, 1500] * 4)])
 def test_draws_have_the_means_and_slopes_of_the_data(seed, n_rows):
     rng, X, dag = default_rng(seed), pd.DataFrame(index=range(n_rows)), {}
     for j, kind in enumerate(rng.choice(list(KINDS), 6)):
@@ -124,6 +124,13 @@ def test_a_far_value_may_be_a_real_dose_or_a_code():
     assert_allclose([mean(dose, x=x) for x in (5.0, 60.0, 61.0)], [0.5, 6, 6.1], atol=0.1)
     code = onto_y(pd.DataFrame({"x": x, "y": np.where(x == 60, 2, x) + noise}))
     assert_allclose([mean(code, x=x) for x in (1.0, 9.5, 60.0)], [1, 9.5, 2], atol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_between_tested_doses_the_response_goes_straight(seed):
+    x = (rng := default_rng(seed)).choice([0.0, 10, 50, 100], 800)
+    model = onto_y(pd.DataFrame({"x": x, "y": 5 * x / (20 + x) + 0.3 * rng.normal(size=800)}))
+    assert_allclose([mean(model, x=30.0), mean(model, x=75.0)], [2.62, 3.87], atol=0.1)
 
 
 def test_a_fast_cycle_is_followed():

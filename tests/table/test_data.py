@@ -37,8 +37,10 @@ def test_order_units_and_repetition_leave_no_trace(seed, digits, n_columns):
         RNG.normal(size=(3000, 2)).round(1),
         NORMAL * (NORMAL > 0.8),
         NORMAL[:, :1] * (NORMAL[:, :1] > 0.8),
+        RNG.poisson(2, (1000, 1)) + 50 * RNG.integers(2, size=(1000, 1)),
+        RNG.choice(NORMAL[:20, 0], (1000, 1)),
     ],
-    ids=["levels", "counts", "rounded", "zeros", "one column of zeros"],
+    ids=["levels", "counts", "rounded", "zeros", "one column of zeros", "two runs", "doses"],
 )
 def test_rows_that_are_equal_by_chance_all_count(values):
     data = canonical(values)
