@@ -274,15 +274,19 @@ class BNInverter(CalibrationMixin, GraphicalEstimator):
             return super()._read(layout, X, y, rows)
         return Data.of(np.hstack([layout.read(X), self._read_y(y, X)]), list(self.dag_), **rows)
 
-    def _build(self) -> Inference:
+    def _build(self, flow: str | None = None) -> Inference:
         options = {"generative": self._generative}
         return Inference(
-            self._new_posterior(self._flow, self.n_features_in_, *self._configuration(), **options)
+            self._new_posterior(
+                flow or self._flow, self.n_features_in_, *self._configuration(), **options
+            )
         )
 
     def _fit_module(self, data: Data, trainer: Trainer) -> Inference:
         problem = self._problem(data)
-        module, self._latents = fit_posterior(lambda: self._placed(self._build()), problem, trainer)
+        module, self._latents = fit_posterior(
+            lambda flow: self._placed(self._build(flow)), self._flow, problem, trainer
+        )
         self._set_domain(problem.columns)
         return module
 

@@ -336,6 +336,19 @@ class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
         weighted = self._module(chunk.values.dtype).weighted_draws(chunk.values, _POOL, noise)
         return resample(*weighted, n_draws, noise).flatten(0, 1)
 
+    def _tail_probabilities(self, X: Any, two_sided: bool = True) -> tuple[Any, NDArray, NDArray]:
+        """Return the checked table, each node's mean tail over the posterior, and the missing."""
+        X, missing = self._checked(X), []
+
+        def tails(module: Autoencoder, chunk: Chunk) -> NDArray:
+            missing.append(np.pad(np.isnan(chunk.numbers), ((0, 0), (0, module.n_hidden))))
+            x = self._completed(chunk, KeyedNoise.of_rows(chunk.values, self._seed), _POOL)
+            flow = self._network("explain", x.dtype)
+            own = flow.apply_conditionals(lambda given, value: given.tail(value), x, None)
+            return to_numpy(own.unflatten(0, (-1, _POOL)).mean(1))
+
+        return X, self._evaluate(X, tails, self._cost(_POOL)), np.concatenate(missing)
+
     def _node_noise(self, X: Any) -> NDArray:
         """Return each node's normal score given its parents, at one draw of the latents."""
         X, parts = self._checked(X), []

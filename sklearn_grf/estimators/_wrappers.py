@@ -22,18 +22,20 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_grf.estimators._base import draw_seed
 from sklearn_grf.estimators._density import GraphicalFlowDensity
 from sklearn_grf.estimators._parameters import check_between, check_flag, documented
-from sklearn_grf.nn.flows import factorises
+from sklearn_grf.estimators._vae import SIReNVAE
 from sklearn_grf.nn.weights import effective_size
 from sklearn_grf.table import Data, as_table, layout_of, like
 
 # One fold in this many sets a detector's threshold.
 _N_FOLDS = 5
 
+_Network = GraphicalFlowDensity | SIReNVAE
+
 
 class _DensityWrapper(MetaEstimatorMixin, BaseEstimator):
-    estimator: GraphicalFlowDensity | None
+    estimator: _Network | None
     random_state: Any
-    estimator_: GraphicalFlowDensity
+    estimator_: _Network
 
     @property
     def n_features_in_(self) -> int:
@@ -50,19 +52,19 @@ class _DensityWrapper(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _new_estimator(self) -> GraphicalFlowDensity:
+    def _new_estimator(self) -> _Network:
         """Return an estimator to fit, or the one within a `FrozenEstimator`."""
         estimator = GraphicalFlowDensity() if self.estimator is None else self.estimator
         estimator = estimator.estimator if self._is_frozen else estimator
-        if not isinstance(estimator, GraphicalFlowDensity):
+        if not isinstance(estimator, _Network):
             raise ValueError(
-                f"estimator must be a GraphicalFlowDensity, not {estimator!r}. To use a graph, "
-                f"write {type(self).__name__}(GraphicalFlowDensity(dag))."
+                f"estimator must be a GraphicalFlowDensity or a SIReNVAE, not {estimator!r}. To "
+                f"use a graph, write {type(self).__name__}(GraphicalFlowDensity(dag))."
             )
-        if not factorises(estimator.flow):
+        if not estimator._takes_missing():
             raise ValueError(
-                f"{type(self).__name__} needs each node's distribution given its parents alone, "
-                f'which flow={estimator.flow!r} does not have. Use flow="nodewise".'
+                f"{type(self).__name__} needs each node's distribution given its parents alone. "
+                + estimator._network_advice
             )
         if self._is_frozen:
             check_is_fitted(estimator)
@@ -82,7 +84,7 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
 
     Parameters
     ----------
-    estimator : GraphicalFlowDensity, default=None
+    estimator : GraphicalFlowDensity or SIReNVAE, default=None
         The model to fit, with its graph. None is fully connected. A fitted model within a
         ``FrozenEstimator`` is used as it is.
     sample_posterior : bool, default=False
@@ -94,7 +96,7 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
 
     Attributes
     ----------
-    estimator_ : GraphicalFlowDensity
+    estimator_ : GraphicalFlowDensity or SIReNVAE
         The fitted model.
 
     Examples
@@ -108,7 +110,7 @@ class GraphicalImputer(OneToOneFeatureMixin, TransformerMixin, _DensityWrapper):
 
     def __init__(
         self,
-        estimator: GraphicalFlowDensity | None = None,
+        estimator: _Network | None = None,
         *,
         sample_posterior: bool = False,
         random_state: Any = None,
@@ -177,7 +179,7 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
 
     Parameters
     ----------
-    estimator : GraphicalFlowDensity, default=None
+    estimator : GraphicalFlowDensity or SIReNVAE, default=None
         The model to fit, with its graph. None is fully connected. A fitted model within a
         ``FrozenEstimator`` is used as it is.
     contamination : float, default=0.05
@@ -188,7 +190,7 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
 
     Attributes
     ----------
-    estimator_ : GraphicalFlowDensity
+    estimator_ : GraphicalFlowDensity or SIReNVAE
         The fitted model.
     offset_ : float
         The score below which a row is flagged.
@@ -212,7 +214,7 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
 
     def __init__(
         self,
-        estimator: GraphicalFlowDensity | None = None,
+        estimator: _Network | None = None,
         *,
         contamination: float = 0.05,
         random_state: Any = None,
@@ -259,7 +261,8 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
             rest, held_out = data[data.folds(_N_FOLDS) > 0], data[data.folds(_N_FOLDS) == 0]
             estimator.fit(layout.write(rest.values), None, rest.weight, rest.group, rest.intervened)
         _, tails, missing = estimator._tail_probabilities(layout.write(held_out.values))
-        scores = _row_scores(tails, missing | held_out.intervened)
+        missing[:, : len(layout.labels)] |= held_out.intervened
+        scores = _row_scores(tails, missing)
         self.offset_ = _threshold(scores, held_out.weight, self.contamination)
         self.estimator_, self._two_sided = estimator, False
         return self
@@ -281,7 +284,8 @@ class GraphicalOutlierDetector(OutlierMixin, _DensityWrapper):
         Returns
         -------
         array or frame of shape (n_samples, n_features)
-            A frame if X is one. Missing values have NaN.
+            A frame if X is one. Missing values have NaN. A `SIReNVAE` adds a column for each
+            latent, and gives two-sided tails, averaged over the row's posterior.
         """
         check_is_fitted(self)
         X, tails, missing = self.estimator_._tail_probabilities(X, self._two_sided)

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sklearn_grf.fitting._flows import START_ROWS
 from sklearn_grf.fitting._network import fit_network
 from sklearn_grf.fitting._selection import refine
 from sklearn_grf.nn import normal
 from sklearn_grf.nn.densities import NetworkDensity
-from sklearn_grf.nn.latent import Inference, KnownJoint, run_chains
+from sklearn_grf.nn.flows import NodewiseFlow
+from sklearn_grf.nn.latent import GenerativePosterior, Inference, KnownJoint, run_chains
 from sklearn_grf.nn.noise import FreshNoise
 from sklearn_grf.nn.warp import Warp
 from sklearn_grf.table import Data, Table
@@ -23,7 +25,7 @@ from sklearn_grf.training import Trainer
 _N_CHAINS, _N_RESAMPLED, _N_ROUNDS = 4096, 12_000, 3
 # Those rounds only have to find the modes, so they train briefly.
 _BRIEF = {"max_epochs": 40, "patience": 5}
-# A masked posterior starts from random weights, and has further to go.
+# A masked posterior without a start has further to go.
 _FROM_RANDOM = {"learning_rate": 1e-2, "max_epochs": 400}
 # The ELBO is worst on rare rows, so one in so many is repeated so often. That biases no posterior.
 _RARE, _N_REPEATS = 200, 10
@@ -73,23 +75,28 @@ def known_joint(log_joint: Callable, table: Table, latents: Table) -> KnownJoint
 
 
 def fit_posterior(
-    build: Callable[[], Inference], problem: PosteriorProblem, trainer: Trainer
+    build: Callable[[str], Inference], flow: str, problem: PosteriorProblem, trainer: Trainer
 ) -> tuple[Inference, Table]:
-    """Return a trained posterior, and the description of its latents."""
+    """Return a trained posterior with this kind of flow, and the description of its latents."""
     rows, draws = np.arange(len(problem.data)), problem.latents
     if draws is None:
         rows = np.resize(rows, _N_CHAINS)
         draws = _explore(problem, rows, trainer)
-    module, latents = _imitate(build(), problem, rows, draws, trainer)
-    if (network := module.posterior.network) is None:
-        train_posterior(module, latents, problem, trainer, is_random=problem.log_joint is not None)
-    elif problem.log_joint is not None:
-        for number in range(_N_ROUNDS if problem.latents is None else 0):
+        for number in range(_N_ROUNDS):
+            module, latents = _imitate(build("nodewise"), problem, rows, draws, trainer)
             rows = np.resize(np.arange(len(problem.data)), _N_RESAMPLED)
             draws = _resample(module, latents, problem, rows, trainer, trainer.seed + number)
-            module, latents = _imitate(build(), problem, rows, draws, trainer)
-            network = module.posterior.network or network
-        network.become_posterior()
+    module, latents = _imitate(build(flow), problem, rows, draws, trainer)
+    if isinstance(posterior := module.posterior, GenerativePosterior):
+        start = cast(NodewiseFlow, build("nodewise").posterior.network)
+        z, x = latents.standardize(draws), problem.table.standardize(problem.columns[rows])
+        start.initialize(torch.from_numpy(z[:START_ROWS]), torch.from_numpy(x[:START_ROWS]))
+        start.set_share(0.0)
+        posterior.begin_at(start)
+    if posterior.network is None:
+        train_posterior(module, latents, problem, trainer, is_random=problem.log_joint is not None)
+    elif problem.log_joint is not None:
+        posterior.network.become_posterior()
         train_posterior(module, latents, problem, trainer)
     return module, latents
 
@@ -117,7 +124,7 @@ def train_posterior(
         )
         joint.check(tensors["numbers"][:500], z)
         objective = Inference(posterior, joint)
-    if posterior.network is None:
+    if posterior.network is None and getattr(posterior, "start", None) is None:
         objective.recipe = replace(objective.recipe, **_FROM_RANDOM)  # type: ignore[arg-type]
     refine(objective, tensors, problem.data[rows], trainer, is_random)
 

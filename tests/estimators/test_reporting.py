@@ -136,3 +136,15 @@ def test_an_effect_that_is_identified_column_by_column_says_so():
         assert vae.sample(5, 0, do={"x0": 1.0}).notna().all(axis=None)
     with pytest.raises(ValueError, match="not identified"):
         vae.sample(5, 0, do={"x0": 1.0}, evidence={"x1": 0.0})
+
+
+def test_a_detector_blames_an_indicator_that_disagrees_or_the_latent_that_is_extreme():
+    detector = grf.GraphicalOutlierDetector(grf.SIReNVAE(DAG, max_epochs=0), random_state=0)
+    detector.fit(table(1000))
+    rows = pd.DataFrame([[0, 0, 4, 0, 0, 0], [0, 0, 0, -12, 3.5, 3]]).add_prefix("x")
+    assert detector.explain(rows).idxmin(axis=1).tolist() == ["x2", "v"]
+    assert (detector.predict(rows) == -1).all()
+    flagged = (detector.predict(table(1000, seed=1)) == -1).mean()
+    assert flagged == pytest.approx(detector.contamination, abs=0.04)
+    imputer = grf.GraphicalImputer(grf.SIReNVAE(DAG, max_epochs=0)).fit(table(300))
+    assert imputer.transform(rows.assign(x4=np.nan)).x4[1] > 1.5

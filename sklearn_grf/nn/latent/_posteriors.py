@@ -256,12 +256,20 @@ class GenerativePosterior(Posterior):
 
     The noise of a draw is known, so no gradient needs an inversion: at fixed weights,
     ``grad_z log q = J^-T grad_noise log q``, and J is triangular.
+
+    A `start` is a fixed last layer, ``z_i = trend_i(parents) + scale_i y_i``. The flow then works
+    in units of what the trend leaves, so that its steps are small even beside a narrow posterior.
     """
 
-    def __init__(self, flow: Flow, indicators: OneHot):
+    def __init__(self, flow: Flow, indicators: OneHot, start: NodewiseFlow | None = None):
         super().__init__()
         self.config = {"flow": flow, "indicators": indicators}
         self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
+        self.begin_at(start)
+
+    def begin_at(self, start: NodewiseFlow | None) -> None:
+        """Take the closed-form start of a nodewise flow as the last layer."""
+        self.start = self.config["start"] = start and start.requires_grad_(False)
 
     def draw(
         self,
@@ -273,7 +281,7 @@ class GenerativePosterior(Posterior):
         antithetic: bool = False,
     ) -> Draws:
         gaussian = self._noise(x, n_draws, noise, antithetic)[1].requires_grad_(path)
-        z, log_diagonal = self.flow(gaussian, self.indicators(x).repeat_interleave(n_draws, 0))
+        z, log_diagonal = self._forward(gaussian, x.repeat_interleave(n_draws, 0))
         log_q = ((normal.log_density(gaussian) - log_diagonal) * weight).sum(1)
         drawn, log_q = z.reshape(len(x), n_draws, -1), log_q.view(len(x), n_draws)
         if path:
@@ -285,9 +293,11 @@ class GenerativePosterior(Posterior):
         return self.draw(x, n_draws, noise, False, weight)  # the path derivative costs more here
 
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
-        context = self.indicators(x)
-        gaussian = self.flow.inverse(z, context).detach().requires_grad_(torch.is_grad_enabled())
-        image, log_diagonal = self.flow(gaussian, context)
+        if self.start is not None:
+            residual = self.start.apply_conditionals(lambda given, own: own - given.location, z, x)
+            z = residual / self.start.gather("scale")
+        gaussian = self.flow.inverse(z, self.indicators(x)).detach()
+        image, log_diagonal = self._forward(gaussian.requires_grad_(torch.is_grad_enabled()), x)
         terms = normal.log_density(gaussian) - log_diagonal
         if not torch.is_grad_enabled():
             return terms
@@ -295,7 +305,15 @@ class GenerativePosterior(Posterior):
         return terms - self._score(gaussian, image, log_diagonal, terms) * (image - image.detach())
 
     def _transport(self, x: Tensor, uniform: Tensor, gaussian: Tensor) -> Tensor:
-        return self.flow(gaussian, self.indicators(x))[0]
+        return self._forward(gaussian, x)[0]
+
+    def _forward(self, gaussian: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        y, log_diagonal = self.flow(gaussian, self.indicators(x))
+        if self.start is None:
+            return y, log_diagonal
+        scale = self.start.gather("scale")
+        z = self.start.descend(lambda _, given, own: given.location + own, [y * scale], x)
+        return z, log_diagonal + scale.log()
 
     def _score(self, gaussian: Tensor, z: Tensor, log_diagonal: Tensor, log_q: Tensor) -> Tensor:
         """Return grad_z log q by back substitution, which fixes one generation in each pass."""
