@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -13,11 +12,11 @@ from torch import Tensor
 
 from sklearn_grf.estimators._attribution import AttributionMixin
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
+from sklearn_grf.estimators._counterfactual import CounterfactualMixin
 from sklearn_grf.estimators._imputation import ImputationMixin
-from sklearn_grf.estimators._parameters import check_choice, check_flag, documented
+from sklearn_grf.estimators._parameters import check_choice, documented
 from sklearn_grf.estimators._rarity import rarity
 from sklearn_grf.estimators._streaming import StreamingMixin
-from sklearn_grf.estimators._support import pick_rows
 from sklearn_grf.fitting import (
     connect_fully,
     describe_table,
@@ -31,10 +30,8 @@ from sklearn_grf.fitting import (
 from sklearn_grf.graph import Structure, bind
 from sklearn_grf.nn.densities import DequantizedDensity, NetworkDensity
 from sklearn_grf.nn.flows import FLOWS, NodewiseFlow, factorises
-from sklearn_grf.nn.inference import counterfactual, filled
-from sklearn_grf.nn.noise import KeyedNoise
 from sklearn_grf.nn.objective import Objective
-from sklearn_grf.table import Data, Layout, Table, like, overwrite, row_index
+from sklearn_grf.table import Data, Layout, Table, like
 from sklearn_grf.training import Trainer
 
 
@@ -45,6 +42,7 @@ class GraphicalFlowDensity(
     TransformerMixin,
     ImputationMixin,
     AttributionMixin,
+    CounterfactualMixin,
     StreamingMixin,
     GraphicalEstimator,
 ):
@@ -151,58 +149,6 @@ class GraphicalFlowDensity(
             return self._table.decode(to_numpy(module.from_normal(z)), rng, snap=False)
 
         return self._transform_back(X, self._table.layout.labels, decode)
-
-    @documented
-    def counterfactual(
-        self, X: Any, do: Any, random_state: Any = None, *, extrapolate: bool = False
-    ) -> Any:
-        """Return what each row would have been under an intervention, with its own noise kept.
-
-        Parameters
-        ----------
-        $X
-        do : dict
-            As for `sample`. The model needs a graph.
-        random_state : int or RandomState, default=None
-            Seeds the part of a row's noise that a tie, a category or a missing value leaves open.
-            None takes the model's seed. Rows that are alike get independent draws.
-        $extrapolate
-
-        Returns
-        -------
-        array or frame, like X
-            A cell that the intervention does not reach comes back bit for bit. A missing value
-            stays missing, unless it is the one intervened on.
-        """
-        X, flow = self._checked(X), self._network("counterfactual", torch.float64)
-        check_flag("extrapolate", extrapolate)
-        seed, checked = self._seed_for(random_state), []
-        query, occurrence = self._query(None, do, seed), self._occurrences(X)
-        symmetric = [j for j, kind in enumerate(self.column_types_.values()) if kind == "symmetric"]
-        symmetric, parts, reached = [j for j in symmetric if j not in query.do], [], []
-        ordered = [j for j in range(X.shape[1]) if self._table.layout.is_ordered(j)]
-        query.align(len(X), row_index(X))
-        for chunk in self._chunks(X, double=True):
-            noise = KeyedNoise.of_rows(chunk.values, seed).fork(occurrence[chunk.rows])
-            x = filled(flow, chunk.values, noise)
-            query.begin(chunk.rows, (to_numpy(chunk.values), chunk.numbers))
-            world = counterfactual(query.network(flow), x, query.do, noise, ordered)
-            checked.append(torch.stack([pick_rows(own, len(X)) for own in (world, x)], 1))
-            changed = to_numpy(world != x)
-            for formula in self._table.formulas:
-                changed[:, formula.child] = changed[:, list(formula.inputs)].any(axis=1)
-            changed &= ~np.isnan(chunk.numbers)
-            changed[:, list(query.do)] = True
-            numbers = chunk.numbers.astype(np.float64)
-            query.decode(to_numpy(world), numbers, changed)
-            # The sign of a symmetric column is part of the row's noise.
-            numbers[:, symmetric] = np.copysign(numbers[:, symmetric], chunk.numbers[:, symmetric])
-            parts.append(numbers)
-            reached.append(changed)
-        if not extrapolate:
-            self._check_changes(query.do, checked)
-        numbers = query.with_exact_integers(np.concatenate(parts))
-        return overwrite(X, self._table.layout, numbers, np.concatenate(reached))
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the names of the columns of `transform`, which are those of X.

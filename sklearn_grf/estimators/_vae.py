@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._confounding import withheld_columns
+from sklearn_grf.estimators._counterfactual import CounterfactualMixin
 from sklearn_grf.estimators._imputation import ImputationMixin
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
@@ -44,7 +45,9 @@ _DECODE_DRAWS = 64
 
 @documented
 @dataclass(repr=False, eq=False, kw_only=True)
-class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimator):
+class SIReNVAE(
+    ReportingMixin, ImputationMixin, CounterfactualMixin, StreamingMixin, GraphicalEstimator
+):
     """A Bayesian network with hidden nodes, learnt from the graph and the observed columns.
 
     The fit starts from the best linear-Gaussian network, which no seed changes, and departs from
@@ -323,12 +326,16 @@ class SIReNVAE(ReportingMixin, ImputationMixin, StreamingMixin, GraphicalEstimat
     def _withheld(self, query: Query, of_rows: bool = False) -> list[int]:
         labels = self._table.layout.labels
         treatments = [labels[j] for j in query.do if j < len(labels)]
-        given = [labels[j] for j in (*query.evidence, *query.ranges) if j < len(labels)]
+        read = {j for action in query.do.values() for j in action.reads}.difference(query.do)
+        given = [labels[j] for j in (*query.evidence, *query.ranges, *read) if j < len(labels)]
         if of_rows:  # a counterfactual reads all that came before the intervention
             below = set().union(*(nx.descendants(self.dag_, node) for node in treatments))
             given = [label for label in labels if label not in {*below, *treatments}]
         withheld = withheld_columns(self.dag_, self.latent_names_, treatments, given)
         return list(map(labels.index, withheld))
+
+    def _completion_cost(self) -> int:
+        return self._cost(_POOL)
 
     def _completed(self, chunk: Chunk, noise: Noise, n_draws: int = 1) -> Tensor:
         """Return draws of all nodes given each row, one row's after the other."""

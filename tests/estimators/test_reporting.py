@@ -148,3 +148,17 @@ def test_a_detector_blames_an_indicator_that_disagrees_or_the_latent_that_is_ext
     assert flagged == pytest.approx(detector.contamination, abs=0.04)
     imputer = grf.GraphicalImputer(grf.SIReNVAE(DAG, max_epochs=0)).fit(table(300))
     assert imputer.transform(rows.assign(x4=np.nan)).x4[1] > 1.5
+
+
+def test_a_counterfactual_keeps_each_rows_latents_and_noise():
+    X = table(1000).iloc[:, :3].assign(dose=np.random.default_rng(1).normal(size=1000))
+    X["x0"] += 2 * X.dose
+    vae = fit(X, [*ONE, ("dose", "x0")], max_epochs=0)
+    changed = vae.counterfactual(X, {"dose": lambda dose: dose + 1})
+    assert_allclose(changed.x0 - X.x0, 2, atol=0.15)
+    assert_frame_equal(changed[["x1", "x2"]], X[["x1", "x2"]])
+    raised = vae.counterfactual(X, {"u": lambda u: u + 1})
+    assert (raised.x2 - X.x2).mean() == pytest.approx(0.6, abs=0.07)
+    confounded = fit(X, [*ONE, ("u", "dose"), ("dose", "x0")], max_epochs=0)
+    with pytest.raises(ValueError, match="not identified"):
+        confounded.counterfactual(X, {"dose": 0.0})
