@@ -266,7 +266,7 @@ def _draw_given_evidence(flow: NodewiseFlow, query: Query, noise: Noise, n_rows:
             intervened=intervened,
         )
         worth = float(answer.effective_size.median())
-        if worth > min(size / 4, 10 * n_draws) or far:
+        if worth > min(size / 4, n_draws) or far:
             break
     _warn_if_poor(worth, n_draws, far)
     return answer.draws.flatten(0, 1)

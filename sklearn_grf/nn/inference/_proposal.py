@@ -92,7 +92,7 @@ def propose(
     def draw(factors: Factors, prior: Any, steered: Any) -> Tensor:
         own = [factors.fold(each[factors.slot]) for each in sources]
         drawn = steered.draw(*own)
-        if not defensive:
+        if not defensive or steered is prior:
             return drawn
         return drawn.where(is_steered.repeat(drawn.shape[1] // size), prior.draw(*own))
 
@@ -134,14 +134,18 @@ def _sweep(
                     given, problem.flow.axes, factors.mechanisms.nodes
                 )
                 add(log_likelihood, factors, prior.log_mass)
+            elif not (factors.mechanisms.is_categorical or steering.precision[block, rank].any()):
+                steered = prior  # as for most nodes that are far from the evidence
             else:
                 own = target[block], steering.precision[block, rank, None], exploring[block]
                 steered = _steer(given, *(factors.fold(each.expand(-1, size)) for each in own))
             position = choose(factors, prior, steered)
             positions.flatten(0, 1)[factors.slot] = position.view(-1, size)
             blocks.write(factors, position, values)
-            add(log_prior, factors, prior.log_density(position))
-            add(log_steered, factors, steered.log_density(position))
+            add(log_prior, factors, density := prior.log_density(position))
+            add(
+                log_steered, factors, density if steered is prior else steered.log_density(position)
+            )
             if observer:
                 observer(factors, prior, position, False)
     for factors, value in blocks.known(size):

@@ -6,6 +6,7 @@ small noise and unlikely values cost a few more stages each, where plain weighti
 exponentially many more particles (Del Moral, Doucet and Jasra, 2006).
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ from sklearn_grf.nn.weights import effective_size
 # A poor proposal is fitted once more, and given this many times as many particles, unless they are
 # ample already. That costs about one stage of tempering, and finds narrow modes more surely.
 _GROWTH, _AMPLE = 4, 2048
+# A score needs as many times fewer where the block's outlook and its effective share exceed these.
+# The proposal is then all but the posterior.
+_NEARLY_LINEAR, _EVEN = 0.9, 0.75
 # However many particles there are, weights that leave a smaller share effective are not trusted.
 _LEAST_EFFECTIVE = 0.1
 # Hard blocks go in batches that take no more memory than the first, but of at least this many.
@@ -33,6 +37,10 @@ _MAX_STAGES = 60
 _KEPT, _N_BISECTIONS = 0.5, 6
 # Draws count as distinct while at most this share of them are copies.
 _COPIES = 0.01
+# Tempering costs at least as much as the most of these runs, and mixes badly in many dimensions.
+_N_RUNS = (16, 8, 4, 2, 1)
+# Weights that are worth fewer draws than this may have missed the likeliest ones.
+_TRUSTED = 100
 
 
 class Effort(NamedTuple):
@@ -58,13 +66,23 @@ class Effort(NamedTuple):
 def sample_blocks(blocks: Blocks, effort: Effort, of_rows: Noise) -> Iterator[Solved]:
     """Yield the answers, for the easy blocks first."""
     steering, outlook = linearize(blocks, Steering.none(blocks), _stream(blocks, of_rows, -1))
+    if not effort.n_draws and (is_linear := outlook > _NEARLY_LINEAR).any():
+        few = blocks[is_linear].resized(blocks.size // _GROWTH)
+        first = _weighted(few, steering.take(is_linear), of_rows, -2)
+        if (is_even := _effective_share(first.particles.log_weight)[:, 0] > _EVEN).any():
+            yield from _temper(first[is_even], effort, of_rows)
+        if not (is_left := ~is_linear.masked_scatter(is_linear, is_even)).any():
+            return
+        blocks, steering, outlook = blocks[is_left], steering.take(is_left), outlook[is_left]
+
     # Too few particles can all miss a narrow mode, and then look effective.
     is_hard = outlook < effort.enough
     if not is_hard.all():
         first = _weighted(blocks[~is_hard], steering.take(~is_hard), of_rows, -2)
-        is_poor = _effective_share(first.particles.log_weight)[:, 0] < effort.enough
+        share = _effective_share(first.particles.log_weight)[:, 0]
+        is_poor = share < min(effort.enough, 2 * _TRUSTED / blocks.size)
         if not is_poor.all():
-            yield from _temper(first[~is_poor], effort, of_rows)
+            yield from _finish(first[~is_poor], effort, of_rows)
         is_hard = is_hard.masked_scatter(~is_hard, is_poor)
 
     size = max(blocks.size, min(_GROWTH * blocks.size, _AMPLE))
@@ -73,7 +91,7 @@ def sample_blocks(blocks: Blocks, effort: Effort, of_rows: Noise) -> Iterator[So
     for some in hard.split(step) if len(hard) else ():
         own = blocks[torch.zeros_like(is_hard).index_fill_(0, some, True)].resized(size)
         again = linearize(own, steering.take(some), _stream(own, of_rows, -3))[0]
-        yield from _temper(_weighted(own, again, of_rows, -4), effort, of_rows)
+        yield from _finish(_weighted(own, again, of_rows, -4), effort, of_rows)
 
 
 def _weighted(blocks: Blocks, steering: Steering, of_rows: Noise, label: int) -> Population:
@@ -85,6 +103,41 @@ def _stream(blocks: Blocks, of_rows: Noise, label: int) -> Noise:
     """Return each block's noise for one stage. The proposals', before stage 0, is stratified."""
     noise = blocks.noise(of_rows).fork(blocks.block.new_full((len(blocks),), label))
     return Stratified(noise) if label < 0 else noise
+
+
+def _finish(population: Population, effort: Effort, of_rows: Noise) -> Iterator[Solved]:
+    """Take many draws from several independent runs where those suffice, and else temper."""
+    weights, n_draws = population.particles.log_weight.softmax(1), effort.n_draws
+    n_runs = torch.zeros_like(weights[:, 0])
+    if effort.distinct and n_draws > 1:
+        for count in _N_RUNS:
+            n_runs = n_runs.where(~_are_distinct(weights, -(-n_draws // count)), count)
+        n_runs *= effective_size(weights) >= _TRUSTED
+    for count in n_runs.unique().long().tolist():
+        own = population[n_runs == count]
+        yield from _pool(own, count, n_draws, of_rows) if count else _temper(own, effort, of_rows)
+
+
+def _pool(first: Population, n_runs: int, n_draws: int, of_rows: Noise) -> Iterator[Solved]:
+    blocks, parts = first.blocks, []
+    for run in range(n_runs):
+        label = -5 - 2 * run  # after those of the pilots and the first runs
+        own = (_weighted(blocks, first.steering, of_rows, label) if run else first).particles
+        noise, log_weight = _stream(blocks, of_rows, label - 1), own.log_weight
+        chosen = resample(log_weight.softmax(1), -(-n_draws // n_runs), noise)
+        evidence = log_weight.logsumexp(1) - own.control.sum(1).log()
+        worth = effective_size(log_weight.softmax(1))
+        parts.append((evidence, own.values.take_along_dim(chosen[:, None], 2), worth))
+    evidences, values, worths = zip(*parts, strict=True)
+    log_evidence = torch.stack(evidences).logsumexp(0) - math.log(n_runs)
+    yield Solved(
+        blocks, log_evidence, torch.cat(values, 2)[..., :n_draws], torch.stack(worths).sum(0)
+    )
+
+
+def _are_distinct(weights: Tensor, n_draws: int) -> Tensor:
+    """Return where systematic resampling would make hardly any copies."""
+    return (n_draws * weights - 1).clamp(min=0).sum(1) <= _COPIES * n_draws
 
 
 def _temper(population: Population, effort: Effort, of_rows: Noise) -> Iterator[Solved]:
@@ -102,8 +155,7 @@ def _temper(population: Population, effort: Effort, of_rows: Noise) -> Iterator[
         population.inverse_temperature = (population.inverse_temperature + step).where(~is_last, 1)
         population.diversity *= _effective_share(step * log_weight)
 
-        copies = (n_draws * weights - 1).clamp(min=0).sum(1)
-        is_done = is_last[:, 0] & ((copies <= _COPIES * n_draws) | (not effort.distinct))
+        is_done = is_last[:, 0] & (_are_distinct(weights, n_draws) | (not effort.distinct))
         if is_done.any():
             yield _answer(population[is_done], weights[is_done], n_draws, of_rows)
         if is_done.all():
