@@ -23,12 +23,15 @@ class Knowledge:
     earlier : list of frozenset
         The nodes that cannot descend from it: its required parents and the earlier tiers.
     max_parents : int
+    root : int or None
+        A node that is no column of the user's, and so does not count towards `max_parents`.
     """
 
     required: Parents
     forbidden: Parents
     earlier: Parents
     max_parents: int
+    root: int | None = None
 
     @classmethod
     def of(
@@ -64,9 +67,12 @@ class Knowledge:
         """Add a last node, which comes before all others."""
         root, nothing = len(self.earlier), frozenset[int]()
         earlier = [*(own | {root} for own in self.earlier), nothing]
-        return Knowledge(
-            [*self.required, nothing], [*self.forbidden, nothing], earlier, self.max_parents
-        )
+        required, forbidden = [*self.required, nothing], [*self.forbidden, nothing]
+        return Knowledge(required, forbidden, earlier, self.max_parents, root)
+
+    def room(self, parents: frozenset[int]) -> int:
+        """Return how many more parents a node may have, which is negative if it has too many."""
+        return self.max_parents - len(parents) + (self.root in parents)
 
     def ancestors(self, parents: Parents, nodes: frozenset[int]) -> set[int]:
         """Return some nodes, and all that these parents or the knowledge put before them."""

@@ -38,10 +38,11 @@ def best_parents(
         family = score(node, parents)
         candidates = (j for j in family.promising if j not in forbidden and is_allowed(j))
         new = list(islice(candidates, _N_TRIALS))
-        if (room := knowledge.max_parents - len(parents)) > 0:
+        if (room := knowledge.room(parents)) > 0:
             trials = [*(parents | {j} for j in new), parents.union(new[:room])]
         else:
             trials = [parents - {i} | {j} for j in new[:1] for i in sorted(parents - required)]
+            trials = [trial for trial in trials if knowledge.room(trial) >= 0]
         optional = [j for j in family.doubtful if j not in required]
         for trial in [*trials, *(parents - {j} for j in optional)]:
             if score(node, trial).score > family.score + _TIE:
@@ -130,10 +131,8 @@ class OrderSearch:
         touched = {int(rng.integers(len(order)))}
         for _ in range(_N_FORCED_MOVES):
             node = sorted(touched)[rng.integers(len(touched))]
-            moves = list(
-                islice(self._slide(node, int(rng.choice([-1, 1]))), int(rng.integers(1, 4)))
-            )
-            if moves:
+            step, n_changes = int(rng.choice([-1, 1])), int(rng.integers(1, 4))
+            if moves := list(islice(self._slide(node, step), n_changes)):
                 touched |= self._move(node, *moves[-1])
         self.climb(rng.permutation(sorted(touched)).tolist())
         change = {v: new for v, new in enumerate(self.parents) if new != parents[v]}
@@ -143,9 +142,7 @@ class OrderSearch:
     def try_parents(self, node: int, new: frozenset[int]) -> None:
         """Give a node further parents at once, if that gains and is allowed."""
         own = self.parents[node] | new
-        is_allowed = (
-            len(own) <= self.knowledge.max_parents and not new & self.knowledge.forbidden[node]
-        )
+        is_allowed = self.knowledge.room(own) >= 0 and not new & self.knowledge.forbidden[node]
         if not is_allowed or node in self.knowledge.ancestors(self.parents, new):
             return
         if gain(self.score, self.parents, {node: own}) > _TIE:
@@ -163,7 +160,7 @@ class OrderSearch:
             if may_reverse(self.knowledge, self.parents, parent, node):
                 old = {v: self.parents[v] for v in (parent, node)}
                 change = reverse(self.score, self.knowledge, old, parent, node)
-                fits = max(map(len, change.values())) <= self.knowledge.max_parents
+                fits = min(map(self.knowledge.room, change.values())) >= 0
                 if fits and (gained := gain(self.score, old, change)) > most:
                     best, most = change, gained
         return best
@@ -198,7 +195,7 @@ class OrderSearch:
                 new[first] = self._best(first, own - {second}, _before(position, first))
                 # With the parents of both, the reversed edge can hold the same distribution.
                 both = (their | own | {first}) - {second} - self.knowledge.forbidden[second]
-                fits = len(both) <= self.knowledge.max_parents
+                fits = self.knowledge.room(both) >= 0
                 new[second] = self._best(second, both if fits else their, _before(position, second))
             elif first in self.score(second, their).promising:
                 better = self._best(second, their, _before(position, second))

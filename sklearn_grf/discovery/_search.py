@@ -25,7 +25,9 @@ _ROUGH_ROWS = 1500
 # By default a stage restarts this often for each node, unless its work has passed this bound.
 _RESTARTS_PER_NODE = 12
 _WORK = 250
-# The last stage also stops moving nodes at that bound, or at this much for each cell of the table.
+# A stage also stops moving nodes after this much work for each node, which only a dense table
+# needs. The last one, which has a good start, stops after this much for each cell of the table.
+_WORK_PER_NODE = 100
 _WORK_PER_CELL = 0.003
 # Seeking pairs of parents takes time cubic in the nodes.
 _MAX_NODES_FOR_PAIRS = 150
@@ -96,8 +98,9 @@ def _optimise(
     score, nodes, max_work = search.score, range(len(search.order)), np.inf
     search.choose_parents(nodes)
     search.reverse_edges(nodes)
-    if is_last and n_restarts is None:
-        max_work = max(_WORK, _WORK_PER_CELL * score.sample.observed.size)
+    if n_restarts is None:
+        n_cells = score.sample.observed.size
+        max_work = max(_WORK, _WORK_PER_CELL * n_cells if is_last else _WORK_PER_NODE * len(nodes))
     search.climb(nodes, max_work)
     is_affordable = len(nodes) <= _MAX_NODES_FOR_PAIRS and score.work < max_work
     if isinstance(score, FlexibleScore) and is_affordable:

@@ -37,7 +37,7 @@ class DAGSearch(BaseEstimator):
         A graph to improve. None starts from a search with cheaper scores.
     n_restarts : int, default=None
         How often each stage perturbs its best graph and climbs again. None does so up to 12 times
-        for each node, within a few seconds' work.
+        for each node, within a few seconds' work, and also bounds the first climb.
     columns : list, default=None
         The names of an array's columns.
     column_types : str or dict, default=None
