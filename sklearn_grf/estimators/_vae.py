@@ -340,8 +340,8 @@ class SIReNVAE(
     def _completed(self, chunk: Chunk, noise: Noise, n_draws: int = 1) -> Tensor:
         """Return draws of all nodes given each row, one row's after the other."""
         self._network("A draw of all nodes")
-        weighted = self._module(chunk.values.dtype).weighted_draws(chunk.values, _POOL, noise)
-        return resample(*weighted, n_draws, noise).flatten(0, 1)
+        draws, weights = self._module(chunk.values.dtype).weighted_draws(chunk.values, _POOL, noise)
+        return resample(draws, weights, n_draws, noise).flatten(0, 1)
 
     def _tail_probabilities(self, X: Any, two_sided: bool = True) -> tuple[Any, NDArray, NDArray]:
         """Return the checked table, each node's mean tail over the posterior, and the missing."""

@@ -263,13 +263,14 @@ class GenerativePosterior(Posterior):
 
     def __init__(self, flow: Flow, indicators: OneHot, start: NodewiseFlow | None = None):
         super().__init__()
-        self.config = {"flow": flow, "indicators": indicators}
+        self.config: dict = {"flow": flow, "indicators": indicators}
         self.flow, self.indicators, self.n_latent = flow, indicators, flow.structure.n_nodes
         self.begin_at(start)
 
     def begin_at(self, start: NodewiseFlow | None) -> None:
         """Take the closed-form start of a nodewise flow as the last layer."""
-        self.start = self.config["start"] = start and start.requires_grad_(False)
+        self.start = start and start.requires_grad_(False)
+        self.config["start"] = start
 
     def draw(
         self,
