@@ -69,7 +69,7 @@ def fit_continuous(
         best.log_likelihood * rows,
         best.cost,
         best.residuals * rows,
-        best.terms * rows,
+        best.terms,  # masked, they would show whether the node is at its point mass
         losses() if len(parents) > 1 else 0.0,
     )
 

@@ -239,3 +239,12 @@ def test_a_model_refuses_an_effect_until_knowledge_settles_it(chain):
     model.set_params(dag__tiers=[["a"], ["b"]]).fit(chain)
     means = model.sample(4000, do={"b": 1.0}, random_state=0).mean()
     np.testing.assert_allclose(means, [0, 1, 1], atol=0.15)
+
+
+@pytest.mark.parametrize("chances", [(0.05, 0.2), (0.5, 0.8)])
+def test_a_cause_of_whether_a_column_is_zero_is_found(chances):
+    rng = np.random.default_rng(0)
+    t = rng.integers(2, size=1500)
+    cost = (rng.random(1500) < np.take(chances, t)) * rng.lognormal(3, 1, 1500)
+    search = DAGSearch(tiers=[["t"], ["cost"]]).fit(pd.DataFrame({"t": t, "cost": cost}))
+    assert list(search.dag_.edges) == [("t", "cost")]
