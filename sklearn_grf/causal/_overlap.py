@@ -14,7 +14,7 @@ FEW_UNSUPPORTED, MAX_UNSUPPORTED = 0.1, 0.5
 MIN_ARM = 3
 
 # Rows less likely to be in an arm than any that is have no counterpart there, if their chance is
-# below this share of the usual one, or if at the usual chance this many of them would be in it.
+# below this share of the usual one, or if the usual one would put this many of their groups in it.
 _UNLIKELY, _CONSPICUOUS = 0.03, 40
 # The arms are separated if fewer than this share and this number of rows look like another arm's.
 _CONTRARY_SHARE, _CONTRARY_ROWS = 0.01, 20
@@ -45,7 +45,7 @@ def unsupported(rows: Rows, propensity: NDArray, arms: list[int]) -> NDArray:
         seen = np.sort(chance[(treatment == arm) & ~np.isnan(rows.values[:, OUTCOME])])
         is_unlikely = chance < min(seen[:MIN_ARM].max(initial=0), _UNLIKELY * chance.mean())
         is_below = chance < seen.min(initial=1)
-        is_below &= is_below.sum() * chance.mean() >= _CONSPICUOUS
+        is_below &= len(np.unique(rows.group[is_below])) * chance.mean() >= _CONSPICUOUS
         beyond |= (is_unlikely | is_below) & (treatment != arm)
     return beyond
 
