@@ -9,25 +9,44 @@ A fit passes through these modules:
 5. `_estimate` gives their intervals, `_fit` makes the checks, and `_report` the frames.
 """
 
+from sklearn_grf.causal._analysis import Analysis
 from sklearn_grf.causal._attribution import Attribution
 from sklearn_grf.causal._binding import as_list, bind_hidden, choose_strategy, read_rows
-from sklearn_grf.causal._contrasts import read_contrasts, read_doses
+from sklearn_grf.causal._conditional import Conditional
+from sklearn_grf.causal._contrasts import Contrasts, read_contrasts
+from sklearn_grf.causal._estimate import Result
 from sklearn_grf.causal._fit import fit_analysis
-from sklearn_grf.causal._identify import INSTRUMENT, Strategy, identify
+from sklearn_grf.causal._formulas import Models, Roles
+from sklearn_grf.causal._identify import Strategy, identify
+from sklearn_grf.causal._network import Network
 from sklearn_grf.causal._overlap import POPULATIONS
 from sklearn_grf.causal._paths import find_confounding
-from sklearn_grf.causal._replay import Rows
+from sklearn_grf.causal._regression import Regression
+from sklearn_grf.causal._replay import Cases
 from sklearn_grf.causal._report import Report
-from sklearn_grf.causal._rows import TREATMENT
+from sklearn_grf.causal._rows import TREATMENT, Rows
+from sklearn_grf.causal._sample import Sample
+from sklearn_grf.causal._terms import Factors, Terms
 
 __all__ = [
-    "INSTRUMENT",
     "POPULATIONS",
     "TREATMENT",
+    "Analysis",
     "Attribution",
+    "Cases",
+    "Conditional",
+    "Contrasts",
+    "Factors",
+    "Models",
+    "Network",
+    "Regression",
     "Report",
+    "Result",
+    "Roles",
     "Rows",
+    "Sample",
     "Strategy",
+    "Terms",
     "as_list",
     "bind_hidden",
     "choose_strategy",
@@ -35,6 +54,5 @@ __all__ = [
     "fit_analysis",
     "identify",
     "read_contrasts",
-    "read_doses",
     "read_rows",
 ]

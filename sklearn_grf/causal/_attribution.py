@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Generator, Tensor
 
-from sklearn_grf.causal._replay import Replay, Rows
+from sklearn_grf.causal._replay import Cases, Replay
 from sklearn_grf.causal._shapley import Game
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.uncertainty import Uncertainty
@@ -48,13 +48,13 @@ class Attribution:
         self.game = Game([Replay(flow, node) for node in nodes], decode)
         self.uncertainty = uncertainty
 
-    def of_rows(self, rows: Rows) -> Tensor:
+    def of_rows(self, rows: Cases) -> Tensor:
         """Return the shares of each row's distance from the model's mean."""
         # A Latin hypercube of midpoints, in which each node's noise averages out exactly.
         shape = _N_REFERENCES, self.flow.structure.n_nodes
         strata = torch.rand(shape, generator=self.generator).argsort(0).to(rows.values)
         drawn = self.flow.inverse(torch.special.ndtri((strata + 0.5) / _N_REFERENCES))
-        usual = Rows(drawn, self.game.decode(drawn[:, self.nodes[-1]]))
+        usual = Cases(drawn, self.game.decode(drawn[:, self.nodes[-1]]))
         sides, shares = (
             (self._abducted(usual, 0, {}), self._abducted(rows, 0, self.uncertainty)),
             [],
@@ -65,7 +65,7 @@ class Attribution:
             shares.append(credits.view(_N_REFERENCES, len(batch), -1).mean(0))
         return torch.cat(shares)
 
-    def of_tables(self, reference: Rows, rows: Rows) -> tuple[Tensor, Tensor, int]:
+    def of_tables(self, reference: Cases, rows: Cases) -> tuple[Tensor, Tensor, int]:
         """Return shares of the change in the mean, their standard errors, and degrees of freedom.
 
         The parts of the tables are replayed as if the model made no errors. Half of what that
@@ -82,14 +82,14 @@ class Attribution:
         errors = torch.hypot(parts.std(0) / math.sqrt(n_parts), (parts.mean(0) - shares) / 2)
         return shares, errors, n_parts - 1
 
-    def _split(self, rows: Rows, n_parts: int) -> list[Rows]:
+    def _split(self, rows: Cases, n_parts: int) -> list[Cases]:
         if len(rows.values) == 1:
             return [rows] * n_parts
         order = torch.randperm(len(rows.values), generator=self.generator).to(rows.values.device)
-        return [Rows(rows.values[own], rows.target[own]) for own in order.tensor_split(n_parts)]
+        return [Cases(rows.values[own], rows.target[own]) for own in order.tensor_split(n_parts)]
 
     def _mean_credits(
-        self, tables: tuple[Rows, Rows], trend_rows: int, n_pairs: int, uncertainty: Mapping
+        self, tables: tuple[Cases, Cases], trend_rows: int, n_pairs: int, uncertainty: Mapping
     ) -> Tensor:
         """Pair the rows at random, with weights under which all of a table count alike."""
         first, second = sides = tuple(
@@ -108,10 +108,10 @@ class Attribution:
         credits = self.game.credits((first, second), pairs.to(first.values.device), self.generator)
         return ends.diff().repeat(n_rounds).to(credits) @ credits / (m * n * n_rounds)
 
-    def _abducted(self, rows: Rows, trend_rows: int, uncertainty: Mapping) -> Rows:
+    def _abducted(self, rows: Cases, trend_rows: int, uncertainty: Mapping) -> Cases:
         parts = {
             own.node: own.abduct(rows.values, trend_rows, uncertainty.get(own.node), self.generator)
             for own in self.game.replays
             if own.parents
         }
-        return Rows(rows.values, rows.target, parts)
+        return Cases(rows.values, rows.target, parts)

@@ -58,7 +58,7 @@ class Parts(NamedTuple):
 
 
 @dataclass
-class Rows:
+class Cases:
     """Complete rows of standardised values, with the target in its own units."""
 
     values: Tensor
@@ -105,7 +105,7 @@ class Replay:
         self,
         parents: Mapping[int, Tensor],
         is_second: Tensor,
-        sides: tuple[Rows, Rows],
+        sides: tuple[Cases, Cases],
         pairs: Tensor,
     ) -> Tensor:
         """Return the values under `parents`, with the noise of each pair's first or second row.
@@ -161,7 +161,7 @@ class Replay:
         )
 
 
-def _progress(parents: Mapping[int, Tensor], sides: tuple[Rows, Rows], pairs: Tensor) -> Tensor:
+def _progress(parents: Mapping[int, Tensor], sides: tuple[Cases, Cases], pairs: Tensor) -> Tensor:
     """Return how far the parents have come from the first row's values to the second's.
 
     Each counts with the fourth power of its way, so that one which goes far decides.

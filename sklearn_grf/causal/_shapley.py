@@ -13,7 +13,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
-from sklearn_grf.causal._replay import Replay, Rows
+from sklearn_grf.causal._replay import Cases, Replay
 
 # Paths are followed in batches in which the nodes have about this many states and inputs in all.
 _BATCH_VALUES = 2**21
@@ -34,7 +34,7 @@ class Game:
     replays: list[Replay]
     decode: Callable[[Tensor], Tensor]
 
-    def credits(self, sides: tuple[Rows, Rows], pairs: Tensor, generator: Generator) -> Tensor:
+    def credits(self, sides: tuple[Cases, Cases], pairs: Tensor, generator: Generator) -> Tensor:
         """Return each node's credit, of shape (n_pairs, n_nodes), on a path and its reverse.
 
         `pairs` has shape (2, n_pairs), and holds the place of a row in each of the `sides`.
@@ -55,7 +55,11 @@ class Game:
         return torch.cat(parts)
 
     def _follow(
-        self, sides: tuple[Rows, Rows], pairs: Tensor, turn: Tensor, places: Mapping[int, list[int]]
+        self,
+        sides: tuple[Cases, Cases],
+        pairs: Tensor,
+        turn: Tensor,
+        places: Mapping[int, list[int]],
     ) -> Tensor:
         """Return the credits on paths that switch each node at its `turn`.
 

@@ -20,10 +20,10 @@ def find_products(
     factors = np.concatenate([each.factors for each in parents])
     owner = np.repeat(np.arange(len(parents)), [len(each.factors) for each in parents])
     squares = factors**2
-    merit = ((factors * (weight * residual)) @ factors.T) ** 2
-    merit /= (squares * weight) @ squares.T + 1e-20
+    gain = ((factors * (weight * residual)) @ factors.T) ** 2
+    gain /= (squares * weight) @ squares.T + 1e-20
     first, second = np.nonzero(owner[:, None] < owner)
-    best = np.argsort(-merit[first, second], kind="stable")[:_N_PRODUCTS]
+    best = np.argsort(-gain[first, second], kind="stable")[:_N_PRODUCTS]
     pairs = np.array([first[best], second[best]])
     return factors[pairs[0]] * factors[pairs[1]], owner[pairs]
 

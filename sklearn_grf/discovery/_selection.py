@@ -43,9 +43,9 @@ def forward(
             # Updates lose digits as the residual shrinks, so they are renewed now and then.
             if (squares := residual @ residual) < exact_at / 100:
                 covariance, exact_at = terms @ residual, squares
-            merit = covariance**2 / (np.maximum(left, floor) * costs) * (left > floor)
-            best = int(merit.argmax())
-            if merit[best] <= (1 if n_rows is None else squares / n_rows):
+            gain = covariance**2 / (np.maximum(left, floor) * costs) * (left > floor)
+            best = int(gain.argmax())
+            if gain[best] <= (1 if n_rows is None else squares / n_rows):
                 break
         earlier = basis[: len(chosen)]
         new = terms[best] - (earlier @ terms[best]) @ earlier

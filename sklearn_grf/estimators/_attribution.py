@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 from torch import Tensor
 
-from sklearn_grf.causal import Attribution, Rows
+from sklearn_grf.causal import Attribution, Cases
 from sklearn_grf.estimators._base import to_numpy
 from sklearn_grf.estimators._generative import GenerativeMixin
 from sklearn_grf.estimators._parameters import check_between, documented
@@ -109,7 +109,7 @@ class AttributionMixin(GenerativeMixin):
 
     def _rows_to_explain(
         self, X: Any, name: str, flow: NodewiseFlow, target: int, seed: int
-    ) -> tuple[Rows, NDArray]:
+    ) -> tuple[Cases, NDArray]:
         """Return the rows that have a target, with missing values drawn, and their mask."""
         values, numbers = [], []
         for chunk in self._chunks(X, double=True):
@@ -120,7 +120,7 @@ class AttributionMixin(GenerativeMixin):
             label = self._table.layout.labels[target]
             raise ValueError(f"{name} has no known value of {label!r}, so nothing to explain.")
         x = torch.cat(values)[np.flatnonzero(is_known).tolist()]
-        return Rows(x, x.new_tensor(y[is_known])), is_known
+        return Cases(x, x.new_tensor(y[is_known])), is_known
 
     def _decoded(self, j: int, values: Tensor) -> Tensor:
         if (column := self._table.columns[j]) is None:

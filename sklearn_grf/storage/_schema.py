@@ -5,7 +5,7 @@ The names on the left are the format. Those on the right are the code's, and may
 
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_grf import estimators
+from sklearn_grf import causal, estimators
 from sklearn_grf.fitting import Blanking, Domain, Folds
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import densities, flows, funnel, latent, nodes
@@ -58,6 +58,26 @@ RECORDS: dict[str, tuple[type, str]] = {
         "sources indicators centre scale limits slopes slope_errors bend process amplitude "
         "weights root usual usual_distance spread",
     ),
+    "effect report": (causal.Report, "layout strategy analysis effects assumption"),
+    "effect strategy": (causal.Strategy, "method covariates mediators instruments modifiers"),
+    "effect analysis": (causal.Analysis, "sample roles models contrasts flexible shift"),
+    "effect sample": (causal.Sample, "rows centre scale imputed"),
+    "effect rows": (causal.Rows, "values n_levels weight group"),
+    "effect roles": (
+        causal.Roles,
+        "method covariates mediators instruments population treated link",
+    ),
+    "effect models": (causal.Models, "propensity response mediated nested posterior uptake"),
+    "effect contrasts": (causal.Contrasts, "pairs per_unit"),
+    "effect result": (causal.Result, "value variance dof bias weakness coupling"),
+    "regressions": (causal.Conditional, "column n_levels parts"),
+    "regression": (
+        causal.Regression,
+        "terms link strength kind penalty coefficients dispersion score network spare",
+    ),
+    "regression terms": (causal.Terms, "factors products"),
+    "regression factors": (causal.Factors, "column low high origin scale"),
+    "regression network": (causal.Network, "ensemble inputs"),
 }
 
 _INPUT = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
@@ -111,6 +131,12 @@ ESTIMATORS: dict[str, tuple[type, dict[str, str]]] = {
     "GraphicalOutlierDetector": (
         estimators.GraphicalOutlierDetector,
         {"estimator": "estimator_", "offset": "offset_", "two_sided": "_two_sided"},
+    ),
+    "CausalEffect": (
+        estimators.CausalEffect,
+        _INPUT
+        | {"graph": "dag_", "labels": "_labels", "report": "_report"}
+        | {"method": "method_", "adjustment_set": "adjustment_set_"},
     ),
     "DAGSearch": (estimators.DAGSearch, _INPUT | {"graph": "dag_", "edges": "edges_"}),
     "FrozenEstimator": (FrozenEstimator, {}),

@@ -204,3 +204,27 @@ def test_a_long_history_does_not_lengthen_the_header(path):
         sizes.append(int.from_bytes(path.read_bytes()[:8], "little"))
     assert sizes[1] < 1.2 * sizes[0]
     assert grf.load(path).history_ == model.history_
+
+
+@pytest.mark.parametrize(
+    ("dag", "options"),
+    [
+        ({"t": ["w"], "y": ["t", "w", "site"]}, {}),
+        ({"t": ["w"], "m": ["t"], "y": ["t", "m", "w", "site"]}, {"mediators": ["m"]}),
+        ({"t": ["u", "w"], "y": ["t", "u", "site"]}, {"assume": "constant effect"}),
+    ],
+    ids=["back door", "mediation", "instrument"],
+)
+def test_a_loaded_effect_is_the_same(dag, options, path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"w": rng.normal(size=400), "site": rng.choice(["a", "b"], 400)})
+    X["t"] = X.w + rng.logistic(size=400) > 0
+    X["m"] = X.t + rng.normal(size=400)
+    X["y"] = X.m + 3 * np.sin(3 * X.w) + 0.3 * rng.normal(size=400)
+    X.loc[:20, "site"] = np.nan
+    effect = grf.CausalEffect(dag, "t", "y", random_state=0, **options).fit(X)
+    grf.save(effect, path)
+    loaded = grf.load(path)
+    assert vars(loaded).keys() == vars(effect).keys()
+    pd.testing.assert_frame_equal(loaded.summary(by="site"), effect.summary(by="site"))
+    np.testing.assert_allclose(loaded.predict(X), effect.predict(X))
