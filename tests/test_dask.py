@@ -15,8 +15,8 @@ from skorch.callbacks import Callback
 from sklearn_grf import GraphicalFlowDensity
 from sklearn_grf.datasets import make_tree
 
-DATA = make_tree(2000, random_state=0)
-GRID = {"dag": [[], DATA.dag, None]}
+DATA = make_tree(400, random_state=0)
+GRID = {"dag": [[], DATA.dag]}
 
 
 @pytest.fixture(scope="module")

@@ -232,10 +232,11 @@ def test_other_containers_come_back_as_they_came(kind):
     if kind == "objects":
         X = X.to_numpy(dtype=object, na_value=None)
     model = fit(X, max_epochs=1)
-    for result in (model.sample(50), model.impute(X)):
+    for result in (model.sample(50), *model.impute(X, n_draws=1)):
         assert type(result) is type(X)
         assert list(getattr(result, "dtypes", [])) == list(getattr(X, "dtypes", []))
         assert not pd.isna(np.asarray(result)).any()
+    assert type(model.impute(X)) is type(X)
 
 
 @pytest.mark.filterwarnings("ignore:.*exact function")

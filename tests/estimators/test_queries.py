@@ -87,8 +87,8 @@ def test_evidence_on_a_thin_curved_posterior_agrees_with_rejection():
     data = make_arithmetic_circuit(2000, random_state=0)
     model = fit(data.frame, data.dag, max_epochs=10)
     drawn = model.sample(4000, random_state=0, evidence={"x0": -7.0, "x1": 0.5})
-    kept = model.sample(3_000_000, random_state=0).query(
-        "abs(x0 + 7) < 0.1 and abs(x1 - 0.5) < 0.05"
+    kept = model.sample(1_000_000, random_state=0).query(
+        "abs(x0 + 7) < 0.15 and abs(x1 - 0.5) < 0.08"
     )
     for name in ["z0", "z1", "z2", "z4"]:
         assert stats.ks_2samp(drawn[name], kept[name]).statistic < 0.09

@@ -77,5 +77,5 @@ def test_a_step_of_inference(kind):
     structure = Structure(((1, 2), (3, 4)), 3)
     posterior = make_posterior(kind, structure, AXES, Architecture(2), torch.Generator())
     supports = {"u": pure_warp(0, 1), "v": pure_warp(0, torch.inf)}
-    joint = KnownJoint(lambda nodes: -sum(nodes.values()), [*"abc"], supports)
+    joint = KnownJoint(lambda nodes: -sum(nodes.values()), [*"abc"], supports, [0, 0])
     step(Inference(posterior, joint), n_inputs=2)

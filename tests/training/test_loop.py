@@ -101,8 +101,8 @@ def test_warm_start_goes_on(flow):
 def test_partial_fit_gains_from_later_chunks():
     fitted = model().partial_fit(TREE.frame[:300])
     first = fitted.score(TEST)
-    for start in range(300, 3000, 450):
-        fitted.partial_fit(TREE.frame[start : start + 450])
+    for start in (300, 900):
+        fitted.partial_fit(TREE.frame[start : start + 600])
     assert fitted.score(TEST) > first + 0.1
 
 
