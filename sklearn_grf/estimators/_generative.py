@@ -26,7 +26,7 @@ from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise, Noise
 from sklearn_grf.table import CHUNK_VALUES, Table, check_intervened, column_labels, row_index
 
-# Evidence is answered in independent runs of at most this many draws.
+# Evidence is answered in independent runs of at most this many draws, and as many particles.
 _MAX_DRAWS = 4096
 # A run has at least this many particles, in all and for each of its questions.
 _MIN_PARTICLES, _MIN_PARTICLES_EACH = 1024, 128
@@ -252,7 +252,8 @@ def _draw_given_evidence(flow: NodewiseFlow, query: Query, noise: Noise, n_rows:
     for j, action in fixed.items():
         rows[:, j], intervened[:, j] = action.values(n_questions), True
     n_draws, far = n_rows // n_questions, query.far_evidence()
-    size = max(PARTICLES_PER_DRAW * n_draws, _MIN_PARTICLES // n_questions, _MIN_PARTICLES_EACH)
+    least = max(_MIN_PARTICLES // n_questions, _MIN_PARTICLES_EACH)
+    size = min(max(PARTICLES_PER_DRAW * n_draws, least), _MAX_DRAWS)
     for n_moves in _N_MOVES:
         answer = condition(
             flow,
