@@ -1,17 +1,22 @@
-"""Masks that let each output of a dense network read only what a DAG allows.
+"""Masks that let each output of a network read only what a DAG allows.
 
 Every unit is labelled with a set of inputs, and may read a unit of the layer before it only if
 its own label contains that unit's. An output then depends on nothing outside its label.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from sklearn_grf.graph._structure import Structure
+
+#: The node that owns a unit, and the unit's label.
+Unit = tuple[int, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Masks:
 
     Parameters
     ----------
-    layers : tuple of ndarray of bool
+    layers : tuple of sparse array of bool
         For each layer, which weights are free, with shape (n_outputs, n_inputs). The first reads
         the nodes and then the context, and the last has one row per node.
     owners : tuple of ndarray of int
@@ -28,23 +33,30 @@ class Masks:
         for. Every path from a node's input to its own output stays among the units that it owns.
     """
 
-    layers: tuple[NDArray[np.bool_], ...]
+    layers: tuple[csr_array, ...]
     owners: tuple[NDArray[np.intp], ...]
 
 
 def build_masks(
-    structure: Structure, hidden_units: Sequence[int], *, parents_only: bool = False
+    structure: Structure,
+    hidden_units: Sequence[int],
+    *,
+    parents_only: bool = False,
+    sparse: bool = False,
 ) -> Masks:
     """Mask a network so that output i reads node i and its parents, or the parents only.
 
     Hidden labels are dealt in turn: first each output's, then each single node, and again. So
     every output has a unit that sees all of its inputs at once, which a random draw cannot promise.
 
+    If `sparse`, a unit that was labelled for one output serves no other. The connections then
+    follow the edges, whereas siblings that share all their units cost the square of their number.
+
     Examples
     --------
     >>> chain = Structure(((), (0,), (1,)))
     >>> first, second = build_masks(chain, [6]).layers
-    >>> (second @ first).astype(int)
+    >>> (second @ first).toarray().astype(int)
     array([[1, 0, 0],
            [1, 1, 0],
            [0, 1, 1]])
@@ -63,21 +75,21 @@ def build_masks(
         )
 
     deck = [*needed, *singles] or [(0, ())]
-    units: list[list[tuple[int, tuple[int, ...]]]] = [
+    units: list[list[Unit]] = [
         [(i, (i,)) for i in range(structure.n_inputs)],
         *([deck[k % len(deck)] for k in range(width)] for width in hidden_units),
         list(enumerate(outputs)),
     ]
-    labels = [[label for _, label in layer] for layer in units]
+    connect = _reads_own_and_singles if sparse else _reads_contained
     return Masks(
-        layers=tuple(_contains(after, before) for before, after in pairwise(labels)),
+        layers=tuple(connect(*pair, structure.n_inputs) for pair in pairwise(units)),
         owners=tuple(np.array([owner for owner, _ in layer], dtype=np.intp) for layer in units),
     )
 
 
-def parent_mask(structure: Structure) -> NDArray[np.bool_]:
+def parent_mask(structure: Structure) -> csr_array:
     """Return which inputs (columns) are parents of each node (rows)."""
-    return _contains(structure.parents, [(i,) for i in range(structure.n_inputs)])
+    return _indicator(structure.parents, structure.n_inputs)
 
 
 def context_distance(structure: Structure) -> int:
@@ -98,12 +110,32 @@ def context_distance(structure: Structure) -> int:
     return longest
 
 
-def _contains(
-    rows: Sequence[tuple[int, ...]], columns: Sequence[tuple[int, ...]]
-) -> NDArray[np.bool_]:
-    """Return whether each label of `rows` contains each label of `columns`."""
-    n_inputs = 1 + max((i for label in (*rows, *columns) for i in label), default=0)
-    members = np.zeros((len(rows), n_inputs), dtype=bool)
-    for row, label in zip(members, rows, strict=True):
-        row[list(label)] = True
-    return np.stack([members[:, list(label)].all(axis=1) for label in columns], axis=1)
+def _reads_contained(before: list[Unit], after: list[Unit], n_inputs: int) -> csr_array:
+    """Connect each unit to all the earlier ones whose labels its own contains."""
+    earlier, later = (
+        _indicator([label for _, label in units], n_inputs).astype(np.int32)
+        for units in (before, after)
+    )
+    n_common = csr_array(later @ earlier.T)
+    n_common.data = n_common.data == np.diff(earlier.indptr)[n_common.indices]
+    n_common.eliminate_zeros()
+    return n_common
+
+
+def _reads_own_and_singles(before: list[Unit], after: list[Unit], n_inputs: int) -> csr_array:
+    """Connect each unit to the earlier ones that equal it, or stand for one node of its label."""
+    places = defaultdict(list)
+    for place, unit in enumerate(before):
+        places[unit].append(place)
+    reads = {
+        unit: sorted({k for each in (unit, *((i, (i,)) for i in unit[1])) for k in places[each]})
+        for unit in set(after)
+    }
+    return _indicator([reads[unit] for unit in after], len(before))
+
+
+def _indicator(rows: Sequence[Sequence[int]], n_columns: int) -> csr_array:
+    """Return the matrix that is true in the given columns of each row."""
+    starts = np.cumsum([0, *map(len, rows)])
+    columns = np.fromiter(chain.from_iterable(rows), np.intp, starts[-1])
+    return csr_array((np.ones(len(columns), bool), columns, starts), (len(rows), n_columns))

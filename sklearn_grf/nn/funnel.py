@@ -126,7 +126,7 @@ class Funnel(Flow):
 
     def _shifted(self, coordinates: Tensor, sign: int) -> Tensor:
         kept, dropped = coordinates.tensor_split([self.n_kept], 1)
-        (network,) = self.shift.unstack(*self.shift.matrices())
+        (network,) = self.shift.unstack(self.shift.weights())
         shift = network.given(dropped.T)(kept.T).T  # Its masks hide the kept coordinates.
         return torch.cat([kept + sign * self.config["shift_rate"] * shift, dropped], 1)
 

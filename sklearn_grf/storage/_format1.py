@@ -55,7 +55,7 @@ class Format1Decoder(Decoder):
         if kind in ESTIMATORS:
             return self._upgrade(kind, **named)
         named = {_FIELDS.get(name, name): value for name, value in named.items()}
-        return super().build(kind.lower(), named | {"formulas": ()})
+        return super().build(kind.lower(), named | {"formulas": (), "sparse": False})
 
     def _upgrade(self, kind: str, parameters: dict, state: dict, weights: Any, code: list) -> Any:
         architecture = state.pop("_architecture", None)
@@ -79,6 +79,7 @@ def _build(model: Any, architecture: Architecture) -> torch.nn.Module:
     twin.__dict__ = (
         vars(model) | sizes | {"_table": _PlainTable(model._table.layout, model._table.columns)}
     )
+    twin._configuration = lambda: (architecture, torch.Generator())
     return twin._build()
 
 

@@ -39,7 +39,7 @@ MODULES: dict[str, type] = {
 #: Plain records, with their fields in the order of their constructors.
 RECORDS: dict[str, tuple[type, str]] = {
     "structure": (Structure, "parents n_context"),
-    "architecture": (flows.Architecture, "n_blocks hidden_units activation lipschitz"),
+    "architecture": (flows.Architecture, "n_blocks hidden_units activation lipschitz sparse"),
     "axis": (nodes.Axis, "n_levels edges positions atoms floor ceiling core strict point_masses"),
     "indicator": (nodes.Indicator, "start stop slope"),
     "table": (Table, "layout columns formulas"),

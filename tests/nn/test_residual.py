@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows import Architecture, ResidualFlow
-from sklearn_grf.nn.flows._residual import spectral_bound
+from sklearn_grf.nn.flows._norms import spectral_bound
 from sklearn_grf.nn.solvers import FixedPointSolver, InversionError
 
 # A chain whose first node reads one column of context.

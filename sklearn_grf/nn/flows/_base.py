@@ -28,12 +28,16 @@ class Architecture:
         A key of `ACTIVATIONS`.
     lipschitz : float, default=0.99
         The bound on the spectral norms of a residual block.
+    sparse : bool, optional
+        Whether a masked flow keeps all its costs in proportion to the edges. Siblings then share
+        fewer hidden units, and a residual block has a looser bound. By default, above 100 nodes.
     """
 
     n_blocks: int | None = None
     hidden_units: tuple[int, ...] | None = None
     activation: str | None = None
     lipschitz: float = 0.99
+    sparse: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The structured continuous flow of Weilbach et al. (2020), SCCNF."""
 
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from sklearn_grf.nn.flows._base import Recipe
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
-from sklearn_grf.nn.masked import Network
+from sklearn_grf.nn.masked import Network, Weights
 from sklearn_grf.nn.solvers import solve_monotone
+from sklearn_grf.nn.sparse import take
 
 _NEWTON_STEPS = 12
 
@@ -31,16 +33,16 @@ class ContinuousFlow(StackedFlow):
     min_width = 96
     n_calls = 4
 
-    def _networks(self) -> list[Network]:
-        weights, context = self.networks.matrices()
-        own = self.networks.own_weights(weights)
+    def _weights(self) -> Weights:
+        weights, layers = self.networks.weights(), self.networks.layers
         # No activation's slope exceeds one, so the absolute products over the paths bound J_ii.
-        bound = own[0].abs().sum(dim=2, keepdim=True)
-        for weight in own[1:]:
-            bound = weight.abs() @ bound
-        factor = self.lipschitz / bound.clamp(min=self.lipschitz)
-        weights[-1], own[-1] = weights[-1] * factor, own[-1] * factor
-        return self.networks.unstack(weights, context, own)
+        bound = None
+        for layer, own, values in zip(layers, self.networks.own, weights.values, strict=True):
+            size = values.abs()
+            bound = own.row_sums(size if bound is None else size * take(bound, layer.columns))
+        factor = self.lipschitz / cast(Tensor, bound).clamp(min=self.lipschitz)
+        weights.values[-1] = weights.values[-1] * take(factor, layers[-1].rows)
+        return weights
 
     def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
         y, slope = _integrate(network, x)

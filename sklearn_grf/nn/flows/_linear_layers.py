@@ -2,31 +2,59 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sklearn_grf.graph import Structure, parent_mask
 from sklearn_grf.nn.masked import MaskedWeight
+from sklearn_grf.nn.sparse import Entries, Matrix, Pattern, take
 
 # A row is left out of the closed-form start where a standardised value is larger than this.
 _OUTLIER = 20.0
 # Bounds the start's gain on a constant column, or on an exact function of the parents.
 _MIN_SCALE = 1e-3
+# An inverse solves for this many nodes at a time, by one dense product.
+_GROUP_NODES = 64
 
 
 class LinearLayer(NamedTuple):
     """One map ``weight @ x + context_weight @ context + shift``, with rows on the last axis."""
 
-    weight: Tensor
-    context_weight: Tensor
+    weight: Matrix
+    context_weight: Matrix | None
     shift: Tensor
 
     def __call__(self, x: Tensor, context: Tensor | None) -> Tensor:
         """Return the image of `x`."""
-        shift = self.shift
-        if context is not None:
-            shift = torch.addmm(shift, self.context_weight, context)
-        return torch.addmm(shift, self.weight, x)
+        return self.weight(x, self.offset(context))
+
+    def offset(self, context: Tensor | None) -> Tensor:
+        """Return the image of zero."""
+        if context is None or self.context_weight is None:
+            return self.shift
+        return self.context_weight(context, self.shift)
+
+
+class InverseLayer(NamedTuple):
+    """The inverse of a `LinearLayer`, by block forward substitution.
+
+    Each group of nodes comes with its rows of the weight, and the inverse of its diagonal block.
+    """
+
+    layer: LinearLayer
+    groups: tuple[tuple[Tensor, Matrix, Tensor], ...]
+
+    def __call__(self, y: Tensor, context: Tensor | None) -> Tensor:
+        """Return the values whose image is `y`."""
+        y = y - self.layer.offset(context)
+        if len(self.groups) == 1:
+            return self.groups[0][2] @ y
+        x = y.new_zeros(y.shape)
+        for nodes, rows, inverse in self.groups:
+            x.index_copy_(0, nodes, inverse @ (y.index_select(0, nodes) - rows(x)))
+        return x
 
 
 class LinearLayers(nn.Module):
@@ -36,7 +64,6 @@ class LinearLayers(nn.Module):
     not learnt, so that a step in the other weights is small even beside a tiny residual.
     """
 
-    order: Tensor
     start_weight: Tensor
     start_shift: Tensor
     start_log_scale: Tensor
@@ -50,32 +77,44 @@ class LinearLayers(nn.Module):
         self.register_buffer("start_weight", torch.zeros_like(self.weight.values))
         self.register_buffer("start_shift", torch.zeros_like(self.shift))
         self.register_buffer("start_log_scale", torch.zeros_like(self.shift))
-        order = [node for generation in structure.generations for node in generation]
-        self.register_buffer("order", torch.tensor(order), persistent=False)
+
+        # The values of a whole map are those of `weight`, followed by the diagonal.
+        n_nodes, (parents, context) = (
+            structure.n_nodes,
+            self.weight.entries.split(structure.n_nodes),
+        )
+        rows, columns = (np.append(own, np.arange(n_nodes)) for own in parents[1:3])
+        places = np.append(parents.places, len(self.weight.rows) + np.arange(n_nodes))
+        entries = Entries(parents.shape, rows, columns, places).where(rows.argsort(kind="stable"))
+        self.from_nodes, self.from_context = Pattern(entries), Pattern(context)
+
+        self.order = np.concatenate(structure.generations)
+        groups = np.split(self.order, range(_GROUP_NODES, n_nodes, _GROUP_NODES))
+        self.groups = nn.ModuleList(_Group(entries, nodes) for nodes in groups)
 
     def forward(self) -> tuple[list[LinearLayer], Tensor]:
         """Return the maps, and the log of the diagonal of their product."""
-        stacks, log_scale = self._stacks()
-        return list(map(LinearLayer, *stacks)), log_scale.sum(dim=0)[:, None]
+        values, shift, log_scale = self._stacks()
+        return self._layers(values, shift), log_scale.sum(dim=0)[:, None]
 
-    def inverses(self) -> list[LinearLayer]:
+    def inverses(self) -> list[InverseLayer]:
         """Return the inverse of each map, the last one's first."""
-        (weight, context_weight, shift), _ = self._stacks()
-        order, back = self.order, self.order.argsort()
-        identity = torch.eye(len(order), dtype=weight.dtype, device=weight.device)
-        inverse = torch.linalg.solve_triangular(weight[:, order][..., order], identity, upper=False)
-        inverse = inverse[:, back][..., back]
-        return list(map(LinearLayer, inverse, -inverse @ context_weight, -inverse @ shift))[::-1]
+        values, shift, _ = self._stacks()
+        groups = zip(*(group(values) for group in self.groups), strict=True)
+        return list(map(InverseLayer, self._layers(values, shift), groups))[::-1]
 
-    def _stacks(self) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
-        """Return the fields of all the maps, and the logs of their diagonals."""
-        n_nodes, n_context = self.structure.n_nodes, self.structure.n_context
+    def _stacks(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the values of all the matrices, their shifts, and the logs of their diagonals."""
         log_scale = self.log_scale + self.start_log_scale
         scale = log_scale.exp()
-        parents = self.weight() - scale[..., None] * self.weight.unpack(self.start_weight)
-        weight, context_weight = parents.split([n_nodes, n_context], dim=2)
+        parents = self.weight.values - take(scale, self.weight.rows) * self.start_weight
         shift = self.shift - scale * self.start_shift
-        return (weight + scale.diag_embed(), context_weight, shift[..., None]), log_scale
+        return torch.cat([parents, scale], dim=1), shift[..., None], log_scale
+
+    def _layers(self, values: Tensor, shift: Tensor) -> list[LinearLayer]:
+        has_context = self.structure.n_context > 0
+        context = self.from_context.matrices(values) if has_context else [None] * len(values)
+        return list(map(LinearLayer, self.from_nodes.matrices(values), context, shift.unbind()))
 
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None) -> None:
@@ -90,17 +129,40 @@ class LinearLayers(nn.Module):
             children = self.structure.children[node]
             heights[node] = max((heights[child] + 1 for child in children), default=0)
 
-        weight = torch.zeros(self.weight.shape)
+        weight = torch.zeros(self.start_weight.shape)
         shift, log_scale = torch.zeros(2, *self.shift.shape)
+        starts = self.weight.row_starts.tolist()
         n_blocks, n_heights = len(shift) - 1, max(heights) + 1
         for node, parents in enumerate(map(list, self.structure.parents)):
             layer = heights[node] * n_blocks // n_heights
             coefficients, scale = _regress(inputs[:, parents], inputs[:, node])
-            weight[layer, node, parents] = coefficients[:-1].to(weight)
+            weight[layer, starts[node] : starts[node] + len(parents)] = coefficients[:-1].to(weight)
             shift[layer, node], log_scale[layer, node] = coefficients[-1], scale.log()
-        self.start_weight.copy_(self.weight.pack(weight.to(self.start_weight)))
+        self.start_weight.copy_(weight)
         self.start_shift.copy_(shift)
         self.start_log_scale.copy_(-log_scale)
+
+
+class _Group(nn.Module):
+    """Some nodes, whose parents are among them or in earlier groups."""
+
+    nodes: Tensor
+    places: Tensor
+
+    def __init__(self, entries: Entries, ordered: NDArray):
+        super().__init__()
+        self.register_buffer("nodes", torch.tensor(np.sort(ordered)), persistent=False)
+        self.register_buffer("places", torch.tensor(np.argsort(ordered)), persistent=False)
+        self.rows = Pattern(entries.in_rows(np.sort(ordered)))
+        self.triangle = Pattern(entries.in_rows(ordered).in_columns(ordered))
+
+    def forward(self, values: Tensor) -> list[tuple[Tensor, Matrix, Tensor]]:
+        """Return what each `InverseLayer` holds for this group."""
+        identity = torch.eye(len(self.nodes), dtype=values.dtype, device=values.device)
+        inverses = torch.linalg.solve_triangular(self.triangle.dense(values), identity, upper=False)
+        inverses = inverses[:, self.places][..., self.places]
+        pairs = zip(self.rows.matrices(values), inverses.unbind(), strict=True)
+        return [(self.nodes, *pair) for pair in pairs]
 
 
 def _regress(parents: Tensor, child: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,19 +31,19 @@ class MonotonicFlow(StackedFlow):
     n_outputs = 2 + 3 * _N_UNITS
 
     def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
-        y, slope = _integral(x, *self._weights(network(x)))
+        y, slope = _integral(x, *self._integrand(network(x)))
         return y, slope.log()
 
     def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
         x = y.clone()
         for nodes, network in block.generations:
-            shift, scale, *units = self._weights(network.given(context)(x))
+            shift, scale, *units = self._integrand(network.given(context)(x))
             target = y[nodes]
             start = target / scale - shift
             x[nodes] = solve_monotone(_integral, target, start, shift, scale, *units)
         return x
 
-    def _weights(self, outputs: Tensor) -> tuple[Tensor, ...]:
+    def _integrand(self, outputs: Tensor) -> tuple[Tensor, ...]:
         """Turn a network's outputs into the weights of `_integral`."""
         outputs = outputs.unflatten(0, (self.n_outputs, -1))
         shift, log_scale, weight, log_sharpness, centre = outputs.split([1, 1, *[_N_UNITS] * 3])

@@ -5,17 +5,20 @@ from torch import Generator, Tensor, nn
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.flows._base import Architecture, Recipe
+from sklearn_grf.nn.flows._norms import row_bounds, spectral_bound
 from sklearn_grf.nn.flows._stacked import Block, StackedFlow
-from sklearn_grf.nn.masked import BIAS_RATE, Network
+from sklearn_grf.nn.masked import BIAS_RATE, Network, Weights
 from sklearn_grf.nn.solvers import FixedPointSolver, InversionError, Solution
+from sklearn_grf.nn.sparse import take
 
 
 class ResidualFlow(StackedFlow):
     """Blocks ``x + W2 h(W1 x + b1) + b2``, masked by the graph and kept contractive.
 
-    Each matrix is scaled by ``min(1, lipschitz / norm)``, where the norm is spectral. The columns
-    that read the context need no bound. Each hidden unit has a learnt sharpness ``beta``, as
-    ``h(beta a) / beta``, which leaves the bound on its slope as it is.
+    Each matrix is scaled by ``min(1, lipschitz / norm)``, where the norm is spectral. In a sparse
+    flow each row has its own such factor, from `row_bounds`. The columns that read the context
+    need no bound. Each hidden unit has a learnt sharpness ``beta``, as ``h(beta a) / beta``, which
+    leaves the bound on its slope as it is.
 
     Attributes
     ----------
@@ -46,11 +49,10 @@ class ResidualFlow(StackedFlow):
         with torch.no_grad():
             # Move each hidden layer's norm into its sharpness: it starts on the bound, with
             # pre-activations of unit spread.
-            weights, _ = self.networks.matrices()
-            for layer, weight in zip(self.networks.layers, weights[:-1], strict=False):
-                excess = (spectral_bound(weight) / self.lipschitz).clamp(min=1)[:, None]
-                layer.get_parameter("values").div_(excess)
-                self.log_sharpness.append(excess.log().repeat(1, weight.shape[1]) / BIAS_RATE)
+            for layer, norm in zip(self.networks.layers, self._norms()[:-1], strict=False):
+                excess = (norm / self.lipschitz).clamp(min=1).expand(-1, layer.shape[0])
+                layer.values.div_(take(excess, layer.rows))
+                self.log_sharpness.append(excess.log() / BIAS_RATE)
 
     def solve(
         self, y: Tensor, context: Tensor | None = None, solver: FixedPointSolver | None = None
@@ -72,21 +74,30 @@ class ResidualFlow(StackedFlow):
         converged = torch.stack([solution.converged for solution in solutions]).all(dim=0)
         return Solution(x, n_iter, converged)
 
-    def _networks(self) -> list[Network]:
-        weights, context = self.networks.matrices()
-        if len(weights) == 2:  # The two layers have one shape, and so can share the work.
-            norms = spectral_bound(torch.cat([weights[0], weights[1].mT])).view(2, -1)
-        else:
-            norms = torch.stack([spectral_bound(weight) for weight in weights])
-        factors = (self.lipschitz / norms).clamp(max=1)[..., None, None]
-        weights = [weight * factor for weight, factor in zip(weights, factors, strict=True)]
-        for layer, log_sharpness in enumerate(self.log_sharpness):
+    def _norms(self) -> list[Tensor]:
+        """Return the divisors, of each matrix or of each row, that leave norms of at most one."""
+        first, *later = self.networks.layers
+        pairs = [(self.networks.from_nodes, first.values), *((own, own.values) for own in later)]
+        if self.sparse:
+            return [row_bounds(pattern, values) for pattern, values in pairs]
+        matrices = [pattern.dense(values) for pattern, values in pairs]
+        if len(matrices) == 2:  # The two layers have one shape, and so can share the work.
+            return list(spectral_bound(torch.cat([matrices[0], matrices[1].mT])).view(2, -1, 1))
+        return [spectral_bound(each)[:, None] for each in matrices]
+
+    def _weights(self) -> Weights:
+        weights, layers = self.networks.weights(), list(self.networks.layers)
+        for k, (layer, norm) in enumerate(zip(layers, self._norms(), strict=True)):
+            factor = self.lipschitz / norm.clamp(min=self.lipschitz)
+            factor = take(factor, layer.rows) if self.sparse else factor
+            if k == 0 and self.structure.n_context:
+                factor = factor.where(layer.columns < self.structure.n_nodes, 1)
+            weights.values[k] = weights.values[k] * factor
+        for k, log_sharpness in enumerate(self.log_sharpness):
             sharpness = (BIAS_RATE * log_sharpness).exp()
-            weights[layer] = weights[layer] * sharpness[:, :, None]
-            weights[layer + 1] = weights[layer + 1] / sharpness[:, None, :]
-            if layer == 0:
-                context = context * sharpness[:, :, None]
-        return self.networks.unstack(weights, context, self.networks.own_weights(weights))
+            weights.values[k] = weights.values[k] * take(sharpness, layers[k].rows)
+            weights.values[k + 1] = weights.values[k + 1] / take(sharpness, layers[k + 1].columns)
+        return weights
 
     def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
         step, diagonal = network.with_diagonal(x)
@@ -108,22 +119,3 @@ def _solve_block(solver: FixedPointSolver, network: Network, y: Tensor) -> Solut
         return x + step.T, diagonal.T + 1
 
     return solver(block, y.T)
-
-
-def spectral_bound(matrices: Tensor) -> Tensor:
-    """Return a tight upper bound on the spectral norm of each matrix of a stack.
-
-    It is ``(sum of sigma^256)^(1/256)`` over the singular values, from the 64th power of the Gram
-    matrix, and exceeds the norm by at most ``rank^(1/256)``: 1% at rank 12, 2% at 150. Power
-    iteration instead underestimates the norm, and keeps a state that averaged weights do not match.
-    """
-    if matrices.shape[1] < matrices.shape[2]:
-        matrices = matrices.mT
-    gram = matrices.mT @ matrices
-    gram.diagonal(dim1=1, dim2=2).add_(1e-8)  # A matrix of zeros would give 0 / 0.
-    # Rescaling between the powers avoids overflow. It cancels, so it needs no gradient.
-    first = torch.linalg.matrix_norm(gram.detach(), keepdim=True)
-    gram = torch.linalg.matrix_power(gram / first, 8)
-    second = torch.linalg.matrix_norm(gram.detach(), keepdim=True)
-    last = torch.linalg.matrix_norm(torch.linalg.matrix_power(gram / second, 8))
-    return (first ** (1 / 2) * second ** (1 / 16)).flatten() * last ** (1 / 128)

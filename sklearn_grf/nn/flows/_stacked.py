@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise, repeat
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.utils.checkpoint import checkpoint
@@ -14,20 +15,26 @@ from sklearn_grf.graph import Structure, build_masks, context_distance
 from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows._base import Architecture, Flow
 from sklearn_grf.nn.flows._linear_layers import LinearLayers
-from sklearn_grf.nn.masked import MaskedNetworks, Network
+from sklearn_grf.nn.masked import MaskedNetworks, Network, Weights
 from sklearn_grf.nn.solvers import InversionError, check_finite
 
-#: A flow is refused if its dense matrices would take more than this while it trains.
+#: A flow is refused if its matrices would take more than this while it trains.
 MAX_MATRIX_BYTES = 2 * 10**9
 #: Above this much memory for activations, they are computed again in the backward pass.
-MAX_ACTIVATION_BYTES = 256 * 10**6
+MAX_ACTIVATION_BYTES = 2 * 10**9
+
+# Up to this many nodes, work in the square or the cube of their number is a small part of a step.
+_MAX_DENSE_NODES = 100
 
 # About how many tensors of its size training keeps for a matrix, and for a layer's output.
 _MATRIX_COPIES = 8
 _ACTIVATION_COPIES = 4
 
-# An inverse takes many more and smaller steps, each with a fixed cost.
-_TILE_ROWS, _INVERSE_TILE_ROWS = 512, 2048
+# On a CPU the rows go in tiles, whose layers have about this many values and so fit a cache.
+_TILE_VALUES = 2**17
+# A product also has a cost for each weight, which takes this many rows to repay. An inverse and a
+# gradient take more and smaller steps, and so need more rows.
+_MIN_TILE_ROWS, _LONG_TILES = 32, 4
 
 
 class Block(NamedTuple):
@@ -66,12 +73,17 @@ class StackedFlow(Flow):
             self.default_blocks, context_distance(structure)
         )
         self.hidden_units = architecture.hidden_units or (max(self.min_width, 4 * n_nodes),)
+        self.sparse = architecture.sparse
+        if self.sparse is None:
+            self.sparse = n_nodes > _MAX_DENSE_NODES
         self._check_size()
-        masks = build_masks(structure, self.hidden_units, parents_only=self.parents_only)
+        masks = build_masks(
+            structure, self.hidden_units, parents_only=self.parents_only, sparse=self.sparse
+        )
         name = architecture.activation or self.default_activation
         activation = ACTIVATIONS[name]
         sizes = self.n_blocks, self.hidden_units
-        self.config["architecture"] = Architecture(*sizes, name, self.lipschitz)
+        self.config["architecture"] = Architecture(*sizes, name, self.lipschitz, self.sparse)
         self.networks = MaskedNetworks(masks, self.n_blocks, activation, generator, self.n_outputs)
         self.linear = LinearLayers(structure, self.n_blocks + 1)
 
@@ -98,7 +110,7 @@ class StackedFlow(Flow):
             block = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=False)
 
         images, log_slopes = [], []
-        for values, given in self._tiles(x, context, _TILE_ROWS):
+        for values, given in self._tiles(x, context, self._tile_rows(torch.is_grad_enabled())):
             values, log_slope = first(values, given), log_scale
             for network, layer in zip(networks, layers, strict=True):
                 values, term = block(network, values, given)
@@ -109,7 +121,7 @@ class StackedFlow(Flow):
 
     def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the values whose image is `y`, or raise an `InversionError`."""
-        x = self._invert(y, context, self._invert_block, _INVERSE_TILE_ROWS)
+        x = self._invert(y, context, self._invert_block, self._tile_rows(long=True))
         if not x.isfinite().all():
             raise InversionError(f"The inverse of some rows is beyond the range of {y.dtype}.")
         return x
@@ -122,20 +134,30 @@ class StackedFlow(Flow):
     def _invert_block(self, block: Block, y: Tensor, context: Tensor | None) -> Tensor:
         """Return the values that one block maps to `y`."""
 
-    def _blocks(self) -> list[Block]:
-        outputs = torch.arange(self.n_outputs * self.structure.n_nodes).view(self.n_outputs, -1)
-        generations = self.structure.generations if self.parents_only else ()
-        own = [outputs[:, nodes].to(self.linear.order.device) for nodes in generations]
-        return [
-            Block(network, [(each[0], network.pruned(each.flatten())) for each in own])
-            for network in self._networks()
-        ]
+    def _weights(self) -> Weights:
+        """Return the networks' weights, with any constraint applied."""
+        weights = self.networks.weights()
+        # A training batch is too small to repay the work on the weights.
+        return weights if torch.is_grad_enabled() else self.networks.folded(weights)
 
     def _networks(self) -> list[Network]:
-        """Return each block's network, with any constraint on the weights applied."""
-        networks = self.networks.unstack(*self.networks.matrices())
-        # A training batch is too small to repay the work on the weights.
-        return networks if torch.is_grad_enabled() else [each.folded() for each in networks]
+        return self.networks.unstack(self._weights(), diagonal=not self.parents_only)
+
+    def _blocks(self) -> list[Block]:
+        if not self.parents_only:
+            return [Block(network, []) for network in self._networks()]
+        if "generations" not in self._prepared:  # They outlast any change in the weights.
+            outputs = np.arange(self.n_outputs * self.structure.n_nodes).reshape(self.n_outputs, -1)
+            self._prepared["generations"] = [
+                self.networks.part(outputs[:, nodes].ravel())
+                for nodes in self.structure.generations
+            ]
+        weights, blocks = self._weights(), [Block(network, []) for network in self._networks()]
+        for part in self._prepared["generations"]:
+            nodes = part.units[-1].view(self.n_outputs, -1)[0]
+            for block, own in zip(blocks, self.networks.unstack(weights, part=part), strict=True):
+                block.generations.append((nodes, own))
+        return blocks
 
     @torch.no_grad()
     def _invert(
@@ -155,13 +177,21 @@ class StackedFlow(Flow):
             tiles.append(first(values, given).T)
         return torch.cat(tiles)
 
+    def _tile_rows(self, long: bool) -> int:
+        width = max(*self.hidden_units, self.n_outputs * self.structure.n_nodes)
+        n_rows = _MIN_TILE_ROWS * max(_TILE_VALUES // (width * _MIN_TILE_ROWS), 1)
+        return n_rows * _LONG_TILES if long else n_rows
+
     def _tiles(
         self, x: Tensor, context: Tensor | None, n_rows: int
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """Put rows on the last axis, in pieces that fit a CPU's cache if no graph is kept."""
-        size = n_rows if x.is_cpu and not torch.is_grad_enabled() else len(x)
-        contexts = repeat(None) if context is None else context.T.split(size, dim=1)
-        return zip(x.T.split(size, dim=1), contexts, strict=False)
+        """Put rows on the last axis, on a CPU in pieces of `n_rows`."""
+
+        def split(table: Tensor) -> Iterator[Tensor]:
+            tiles = table.split(n_rows) if x.is_cpu and len(x) > n_rows else [table]
+            return (tile.T.contiguous() for tile in tiles)
+
+        return zip(split(x), repeat(None) if context is None else split(context), strict=False)
 
     def _activation_bytes(self, x: Tensor) -> int:
         n_units = sum(self.hidden_units) + self.n_outputs * self.structure.n_nodes
@@ -180,11 +210,14 @@ class StackedFlow(Flow):
         n_nodes, n_inputs = self.structure.n_nodes, self.structure.n_inputs
         widths = [n_inputs, *self.hidden_units, self.n_outputs * n_nodes]
         n_entries = sum(a * b for a, b in pairwise(widths)) + n_nodes * n_inputs
+        if self.sparse:  # About the share of all pairs of units that the graph connects.
+            n_pairs = n_nodes + sum(map(len, self.structure.parents))
+            n_entries = n_entries * n_pairs // (n_nodes * n_inputs)
         n_bytes = _MATRIX_COPIES * torch.float32.itemsize * self.n_blocks * n_entries
         if n_bytes > MAX_MATRIX_BYTES:
             raise ValueError(
-                f"{type(self).__name__} works on dense masked matrices. For {n_nodes} nodes, "
-                f"n_blocks={self.n_blocks} and hidden_units={self.hidden_units} they would take "
-                f"about {n_bytes / 1e9:.1f} GB, and the limit is {MAX_MATRIX_BYTES / 1e9:g} GB. "
-                'Use flow="nodewise", whose cost follows the number of edges.'
+                f"With n_blocks={self.n_blocks} and hidden_units={self.hidden_units}, the weights "
+                f"of {type(self).__name__} would take about {n_bytes / 1e9:.1f} GB on this graph, "
+                f"and the limit is {MAX_MATRIX_BYTES / 1e9:g} GB. Give a sparser graph, fewer "
+                'blocks or fewer units, or use flow="nodewise".'
             )
