@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 # A matrix also has a dense form if it is this small, or has at most this many zeros per entry.
 # Gradients are then cheaper by dense products.
-_SMALL_SIZE, _FEW_ZEROS = 2048, 24
+_SMALL_SIZE, _FEW_ZEROS = 2048, 64
 # What a sparse product without gradients costs on a CPU, in multiplications of a dense one: for
 # each entry and row, and for each call.
 _ENTRY_COST, _CALL_COST = 3, 50_000

@@ -21,14 +21,15 @@ def graph(request):
 
 
 def count_paths(layers):
-    return reduce(np.matmul, [layer.astype(int) for layer in reversed(layers)])
+    return reduce(np.matmul, [layer.toarray().astype(int) for layer in reversed(layers)])
 
 
 @pytest.mark.parametrize("parents_only", [False, True])
 @pytest.mark.parametrize("hidden_units", [(8,), (37,), (20, 8, 31)])
-def test_outputs_read_exactly_what_the_graph_allows(graph, hidden_units, parents_only):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_outputs_read_exactly_what_the_graph_allows(graph, hidden_units, parents_only, sparse):
     structure, reads = graph
-    masks = build_masks(structure, hidden_units, parents_only=parents_only)
+    masks = build_masks(structure, hidden_units, parents_only=parents_only, sparse=sparse)
     expected = reads if parents_only else reads | np.eye(8, 10, dtype=bool)
     assert_array_equal(count_paths(masks.layers) > 0, expected)
 
@@ -36,13 +37,14 @@ def test_outputs_read_exactly_what_the_graph_allows(graph, hidden_units, parents
 def test_some_unit_sees_each_whole_family(graph):
     structure, reads = graph
     first, _ = build_masks(structure, [8]).layers
-    assert_array_equal(first, reads | np.eye(8, 10, dtype=bool))
+    assert_array_equal(first.toarray(), reads | np.eye(8, 10, dtype=bool))
 
 
-def test_paths_from_a_node_to_itself_stay_among_its_own_units(graph):
-    masks = build_masks(graph[0], (20, 11, 31))
+@pytest.mark.parametrize("sparse", [False, True])
+def test_paths_from_a_node_to_itself_stay_among_its_own_units(graph, sparse):
+    masks = build_masks(graph[0], (20, 11, 31), sparse=sparse)
     owned = [
-        layer & (masks.owners[i + 1][:, None] == masks.owners[i])
+        layer.multiply(masks.owners[i + 1][:, None] == masks.owners[i])
         for i, layer in enumerate(masks.layers)
     ]
     assert_array_equal(count_paths(owned).diagonal(), count_paths(masks.layers).diagonal())
@@ -50,7 +52,7 @@ def test_paths_from_a_node_to_itself_stay_among_its_own_units(graph):
 
 def test_parent_mask(graph):
     structure, reads = graph
-    assert_array_equal(parent_mask(structure), reads)
+    assert_array_equal(parent_mask(structure).toarray(), reads)
 
 
 def test_context_distance(graph):

@@ -60,6 +60,15 @@ def test_a_step_of_a_masked_flow(name):
     step(DequantizedDensity(flow, [Axis(), TIED, TIED]))
 
 
+def test_a_step_of_a_large_masked_flow():
+    chain = Structure(((), *((i,) for i in range(300))))
+    flow, x = FLOWS["grf"](chain, Architecture(1), torch.Generator()), torch.empty(7, 301)
+    flow, x = flow.to("meta"), x.to("meta")
+    with NoCopies():
+        flow.log_prob(x).sum().backward()
+    assert all(weight.grad.is_meta for weight in flow.parameters())
+
+
 @pytest.mark.parametrize("bound", BOUNDS)
 @pytest.mark.parametrize("kind", ["nodewise", "grf", "normal"])
 def test_a_step_of_an_autoencoder(kind, bound):

@@ -10,7 +10,8 @@ import torch
 from torch.testing import assert_close
 
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn.flows import FLOWS, Architecture, _continuous, _stacked
+from sklearn_grf.nn import sparse
+from sklearn_grf.nn.flows import FLOWS, Architecture, _continuous, _linear_layers, _stacked
 from sklearn_grf.nn.solvers import InversionError
 
 # Not in topological order, with a chain, a collider and an isolated node.
@@ -248,9 +249,45 @@ class TestMaskedFlows:
         chain = Structure(((20,), *((i,) for i in range(19))), n_context=1)
         assert FLOWS[name](chain, Architecture(), seeded()).n_blocks == 20
 
-    def test_refuses_a_graph_too_large_for_dense_matrices(self, name):
+    @pytest.mark.parametrize("hidden_units", [(12,), (11, 7)])
+    def test_the_methods_of_a_large_graph_are_exact(
+        self, name, structure, hidden_units, monkeypatch
+    ):
+        architecture = Architecture(2, hidden_units, sparse=True)
+        dense, (x, context) = build(name, structure, architecture), draw(structure, 70)
+        monkeypatch.setattr(sparse, "_SMALL_SIZE", 0)
+        monkeypatch.setattr(sparse, "_FEW_ZEROS", 0)
+        monkeypatch.setattr(_linear_layers, "_GROUP_NODES", 2)
+        flow = build(name, structure, architecture)
+
+        def gradients(flow):
+            return torch.autograd.grad(flow.log_prob(x, context).sum(), list(flow.parameters()))
+
+        expected = gradients(dense)
+        y, log_slope = flow(x, context)
+        jacobian = jacobians(flow, x, context)[..., : structure.n_nodes]
+        assert_close(log_slope.sum(dim=1), jacobian.logdet())
+        monkeypatch.setattr(_stacked, "_TILE_BYTES", 0)
+        assert_close(gradients(flow), expected)
+        assert_close(flow.inverse(y, context), x)
+
+    @pytest.mark.parametrize("graph", [nx.path_graph, nx.star_graph])
+    def test_the_memory_of_a_step_follows_the_edges(self, name, graph):
+        def memory(n_nodes):
+            dag = nx.bfs_tree(graph(n_nodes), 0)
+            flow, saved = FLOWS[name](Structure.from_dag(dag, list(dag)), Architecture(1), seeded()), []
+            with torch.autograd.graph.saved_tensors_hooks(
+                lambda tensor: saved.append(tensor.numel()) or tensor, lambda tensor: tensor
+            ):
+                flow(torch.zeros(1, len(dag)))
+            return sum(saved)
+
+        assert memory(3000) < 10.5 * memory(300)
+
+    def test_refuses_weights_beyond_the_limit(self, name):
+        full = Structure(tuple(tuple(range(i)) for i in range(1000)))
         with pytest.raises(ValueError, match=r'limit is 2 GB.*flow="nodewise"'):
-            FLOWS[name](Structure(((),) * 5000), Architecture(), seeded())
+            FLOWS[name](full, Architecture(50), seeded())
 
     def test_refuses_a_missing_context(self, name):
         flow = build(name, STRUCTURES["context"])

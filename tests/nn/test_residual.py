@@ -1,12 +1,14 @@
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.activations import ACTIVATIONS
 from sklearn_grf.nn.flows import Architecture, ResidualFlow
-from sklearn_grf.nn.flows._norms import spectral_bound
+from sklearn_grf.nn.flows._norms import row_bounds, spectral_bound
 from sklearn_grf.nn.solvers import FixedPointSolver, InversionError
+from sklearn_grf.nn.sparse import Entries, Pattern
 
 # A chain whose first node reads one column of context.
 CHAIN = Structure(((3,), (0,), (1,)), n_context=1)
@@ -54,6 +56,17 @@ def test_spectral_bound_is_tight_and_never_below_the_norm(shape, scale):
     assert ((ratio > 1 - 1e-5) & (ratio < 1.01)).all()
 
 
+@pytest.mark.parametrize("threshold", [-9, 0, 1.5], ids=["full", "half", "sparse"])
+def test_row_bounds_leave_a_norm_of_at_most_one(threshold):
+    pattern = Pattern(Entries.of(csr_array((normal(30, 12) > threshold).numpy())))
+    values = normal(50, len(pattern.rows), seed=1) ** 3
+    values[0] = 1  # Without signs to cancel, the bound is reached.
+    scaled = pattern.dense(values) / row_bounds(pattern, values)[..., None]
+    norms = torch.linalg.matrix_norm(scaled, ord=2)
+    assert norms.max() <= 1
+    assert norms[0] > 0.95
+
+
 def test_spectral_bound_of_zeros_has_a_gradient():
     zeros = torch.zeros(1, 4, 3, requires_grad=True)
     spectral_bound(zeros).sum().backward()
@@ -62,8 +75,10 @@ def test_spectral_bound_of_zeros_has_a_gradient():
 
 @pytest.mark.parametrize("hidden_units", [(12,), (9, 6)])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_block_is_a_contraction_that_reads_only_parents(activation, hidden_units):
-    flow = saturated(n_blocks=1, hidden_units=hidden_units, activation=activation, lipschitz=0.7)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_block_is_a_contraction_that_reads_only_parents(activation, hidden_units, sparse):
+    sizes = {"n_blocks": 1, "hidden_units": hidden_units, "sparse": sparse}
+    flow = saturated(activation=activation, lipschitz=0.7, **sizes)
     x, context = normal(300, 3), normal(300, 1, seed=1)
     jacobian = torch.autograd.functional.jacobian(lambda x: (flow(x, context)[0] - x).sum(0), x)
     assert jacobian.ne(0).any(dim=1).int().tolist() == [[1, 0, 0], [1, 1, 0], [0, 1, 1]]
@@ -71,8 +86,9 @@ def test_block_is_a_contraction_that_reads_only_parents(activation, hidden_units
     assert norms.max() <= 0.7 ** (len(hidden_units) + 1)
 
 
-def test_context_is_not_bounded():
-    flow = saturated(n_blocks=1, hidden_units=(12,))
+@pytest.mark.parametrize("sparse", [False, True])
+def test_context_is_not_bounded(sparse):
+    flow = saturated(n_blocks=1, hidden_units=(12,), sparse=sparse)
     context = normal(100, 1).requires_grad_()
     flow(normal(100, 3, seed=1), context)[0].sum().backward()
     assert context.grad.abs().max() > 1

@@ -30,11 +30,13 @@ _MAX_DENSE_NODES = 100
 _MATRIX_COPIES = 8
 _ACTIVATION_COPIES = 4
 
-# On a CPU the rows go in tiles, whose layers have about this many values and so fit a cache.
-_TILE_VALUES = 2**17
+# On a CPU the rows go in tiles, whose layers take about this much memory and so fit a cache.
+_TILE_BYTES = 2**20
+# A layer that gives its slope too has about this many times as many values in use at once.
+_SLOPE_COPIES = 4
 # A product also has a cost for each weight, which takes this many rows to repay. An inverse and a
 # gradient take more and smaller steps, and so need more rows.
-_MIN_TILE_ROWS, _LONG_TILES = 32, 4
+_MIN_TILE_ROWS, _LONG_TILES = 32, 2
 
 
 class Block(NamedTuple):
@@ -73,9 +75,9 @@ class StackedFlow(Flow):
             self.default_blocks, context_distance(structure)
         )
         self.hidden_units = architecture.hidden_units or (max(self.min_width, 4 * n_nodes),)
-        self.sparse = architecture.sparse
-        if self.sparse is None:
-            self.sparse = n_nodes > _MAX_DENSE_NODES
+        self._n_units = sum(self.hidden_units) + self.n_outputs * n_nodes
+        is_large = n_nodes > _MAX_DENSE_NODES
+        self.sparse = is_large if architecture.sparse is None else architecture.sparse
         self._check_size()
         masks = build_masks(
             structure, self.hidden_units, parents_only=self.parents_only, sparse=self.sparse
@@ -115,13 +117,16 @@ class StackedFlow(Flow):
             for network, layer in zip(networks, layers, strict=True):
                 values, term = block(network, values, given)
                 values, log_slope = layer(values, given), log_slope + term
-            images.append(values.T)
-            log_slopes.append(log_slope.T)
-        return torch.cat(images), torch.cat(log_slopes)
+            images.append(values)
+            log_slopes.append(log_slope)
+        return torch.cat(images, dim=1).T, torch.cat(log_slopes, dim=1).T
 
     def inverse(self, y: Tensor, context: Tensor | None = None) -> Tensor:
         """Return the values whose image is `y`, or raise an `InversionError`."""
-        x = self._invert(y, context, self._invert_block, self._tile_rows(long=True))
+        # A block that reads only parents is inverted one generation at a time.
+        sizes = map(len, self.structure.generations)
+        share = max(sizes) / self.structure.n_nodes if self.parents_only else 1
+        x = self._invert(y, context, self._invert_block, self._tile_rows(True, share))
         if not x.isfinite().all():
             raise InversionError(f"The inverse of some rows is beyond the range of {y.dtype}.")
         return x
@@ -177,9 +182,11 @@ class StackedFlow(Flow):
             tiles.append(first(values, given).T)
         return torch.cat(tiles)
 
-    def _tile_rows(self, long: bool) -> int:
-        width = max(*self.hidden_units, self.n_outputs * self.structure.n_nodes)
-        n_rows = _MIN_TILE_ROWS * max(_TILE_VALUES // (width * _MIN_TILE_ROWS), 1)
+    def _tile_rows(self, long: bool, share: float = 1) -> int:
+        """Return the rows of a tile, for work on a `share` of the nodes at a time."""
+        width = share * self._n_units * (1 if self.parents_only else _SLOPE_COPIES)
+        row_bytes = width * self.linear.shift.element_size()
+        n_rows = _MIN_TILE_ROWS * max(int(_TILE_BYTES / (row_bytes * _MIN_TILE_ROWS)), 1)
         return n_rows * _LONG_TILES if long else n_rows
 
     def _tiles(
@@ -194,8 +201,7 @@ class StackedFlow(Flow):
         return zip(split(x), repeat(None) if context is None else split(context), strict=False)
 
     def _activation_bytes(self, x: Tensor) -> int:
-        n_units = sum(self.hidden_units) + self.n_outputs * self.structure.n_nodes
-        n_values = len(x) * n_units * self.n_calls * self.n_blocks
+        n_values = len(x) * self._n_units * self.n_calls * self.n_blocks
         return _ACTIVATION_COPIES * n_values * x.element_size()
 
     def _check_context(self, context: Tensor | None) -> None:
