@@ -275,7 +275,10 @@ class TestMaskedFlows:
     def test_the_memory_of_a_step_follows_the_edges(self, name, graph):
         def memory(n_nodes):
             dag = nx.bfs_tree(graph(n_nodes), 0)
-            flow, saved = FLOWS[name](Structure.from_dag(dag, list(dag)), Architecture(1), seeded()), []
+            flow, saved = (
+                FLOWS[name](Structure.from_dag(dag, list(dag)), Architecture(1), seeded()),
+                [],
+            )
             with torch.autograd.graph.saved_tensors_hooks(
                 lambda tensor: saved.append(tensor.numel()) or tensor, lambda tensor: tensor
             ):
