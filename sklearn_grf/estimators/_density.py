@@ -21,6 +21,7 @@ from sklearn_grf.fitting import (
     connect_fully,
     describe_table,
     fit_flow,
+    fit_mixed,
     fit_network,
     fit_uncertainty,
     formulas_along,
@@ -29,7 +30,8 @@ from sklearn_grf.fitting import (
 )
 from sklearn_grf.graph import Structure, bind
 from sklearn_grf.nn.densities import DequantizedDensity, NetworkDensity
-from sklearn_grf.nn.flows import FLOWS, NodewiseFlow, factorises
+from sklearn_grf.nn.flows import FLOWS, Architecture, NodewiseFlow, factorises
+from sklearn_grf.nn.mixed import MixedDensity
 from sklearn_grf.nn.objective import Objective
 from sklearn_grf.table import Data, Layout, Table, like
 from sklearn_grf.training import Trainer
@@ -56,8 +58,8 @@ class GraphicalFlowDensity(
     $dag
     flow : {"nodewise", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
         "nodewise" factorises exactly as the graph says, and is the only one that takes
-        categories, missing values and queries. In the others a node's term also depends on its
-        further ancestors, and ties are dequantised.
+        missing values and queries. In the others a number's term also depends on its further
+        ancestors, and ties are dequantised. Categories have the same node models under any flow.
     $column_types
     $half_life
     $training
@@ -208,14 +210,20 @@ class GraphicalFlowDensity(
     def _build(self) -> Objective:
         common = Structure.from_dag(self.dag_, list(self.dag_)), *self._configuration()
         flow: Any = FLOWS[self._flow]
+        axes = self._table.axes()
         if flow.factorises:
-            return NetworkDensity(flow(*common, self._table.axes()))
-        axes = self._ordered_axes(f'flow="{self._flow}"', 'flow="nodewise"')
+            return NetworkDensity(flow(*common, axes))
+        if all(axis.n_levels for axis in axes):  # Nothing is left for the masked flow.
+            return NetworkDensity(NodewiseFlow(common[0], Architecture(), common[2], axes))
+        if any(axis.n_levels for axis in axes):
+            return MixedDensity.of(flow, *common, axes)
         return DequantizedDensity(flow(*common), axes)
 
     def _fit_module(self, data: Data, trainer: Trainer) -> Objective:
         module, data = self._placed(self._build()), self._standardized(data)
-        if module.network is None:
+        if isinstance(module, MixedDensity):
+            fit_mixed(module, data, trainer, self._table, asserted=self._has_graph)
+        elif module.network is None:
             fit_flow(module, data, trainer)
         else:
             drawn = fit_network(module, data, trainer, self._table, asserted=self._has_graph)
@@ -225,7 +233,9 @@ class GraphicalFlowDensity(
 
     def _train_further(self, data: Data, trainer: Trainer) -> None:
         module, data = self.module_, self._standardized(data)
-        if module.network is None:
+        if isinstance(module, MixedDensity):
+            fit_mixed(module, data, trainer, self._table, asserted=self._has_graph, resume=True)
+        elif module.network is None:
             train_flow(module, data, trainer)
         else:
             drawn = train_network(module, data, trainer, self._table, self._has_graph)

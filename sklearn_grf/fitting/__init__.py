@@ -11,6 +11,7 @@ from sklearn_grf.fitting._flows import fit_flow, train_flow
 from sklearn_grf.fitting._linear_inference import Folds
 from sklearn_grf.fitting._loadings import BENT, describe_network
 from sklearn_grf.fitting._missingness import Blanking, draw_missingness, fit_missingness
+from sklearn_grf.fitting._mixed import fit_mixed
 from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.fitting._posterior import (
     PosteriorProblem,
@@ -36,6 +37,7 @@ __all__ = [
     "fit_autoencoder",
     "fit_flow",
     "fit_missingness",
+    "fit_mixed",
     "fit_network",
     "fit_posterior",
     "fit_uncertainty",

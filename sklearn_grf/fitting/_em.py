@@ -38,6 +38,8 @@ def stochastic_em(
 def draw_missing(network: NodewiseFlow, data: Data, seed: int) -> Data:
     """Return the rows with one draw for each missing value. Further nodes are hidden."""
     rows, values = np.flatnonzero(~data.observed.all(axis=1)), data.values.copy()
+    if not len(rows):
+        return data
     device, n_nodes = network.axes.bounds.device, network.structure.n_nodes
     hidden, noise = ((0, 0), (0, n_nodes - values.shape[1])), FreshNoise(seed, device)
     for part in np.array_split(rows, len(rows) * n_nodes // CHUNK_VALUES + 1):

@@ -13,7 +13,7 @@ START_ROWS = 50_000
 
 def fit_flow(module: DequantizedDensity, data: Data, trainer: Trainer) -> None:
     """Start a flow in closed form, and train it."""
-    module.initialize(trainer.tensor(data.resampled(START_ROWS).values))
+    module.initialize(**as_tensors(data.resampled(START_ROWS), trainer))
     train_flow(module, data, trainer)
 
 

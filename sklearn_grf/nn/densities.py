@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from sklearn_grf.nn.flows import Flow, NodewiseFlow
 from sklearn_grf.nn.inference import condition, filled
@@ -21,51 +21,76 @@ class DequantizedDensity(Objective):
     """Any flow, with each tie spread evenly over its bin.
 
     A tied value's score is then a lower bound, in expectation, and no spike can form on it.
+
+    Parameters
+    ----------
+    flow : Flow
+    axes : sequence of Axis
+        Those of the columns of a row: the nodes, and then any context.
+    encoder : Module, optional
+        Maps the columns of the context to what the flow reads, if there are any.
     """
 
-    def __init__(self, flow: Flow, axes: Sequence[Axis]):
+    def __init__(self, flow: Flow, axes: Sequence[Axis], encoder: nn.Module | None = None):
         super().__init__()
-        self.config = {"flow": flow, "axes": axes}
-        self.flow, self.axes, self.recipe = flow, Axes(axes), flow.recipe
+        self.config = {"flow": flow, "axes": axes} | ({"encoder": encoder} if encoder else {})
+        self.flow, self.axes, self.encoder, self.recipe = flow, Axes(axes), encoder, flow.recipe
         self.has_bins = any(axis.has_bins for axis in axes[: flow.structure.n_nodes])
 
     def forward(self, x: Tensor, scored: Tensor | None = None) -> Tensor:
-        terms = self._log_prob(x, self.noise.uniform(*x.shape, like=x))
-        return -(terms if scored is None else terms * scored).sum(1, keepdim=True)
+        x, context = self._split(x)
+        terms = self._log_prob(x, context, self.noise.uniform(*x.shape, like=x))
+        return -(terms if scored is None else terms * scored[:, : x.shape[1]]).sum(1, keepdim=True)
 
-    def initialize(self, x: Tensor) -> None:
+    def initialize(self, x: Tensor, scored: Tensor | None = None) -> None:
         """Set the flow's start from some training rows."""
-        self.flow.initialize(self._spread(x, FreshNoise(0, x.device).uniform(*x.shape, like=x))[0])
+        x, context = self._split(x)
+        fraction = FreshNoise(0, x.device).uniform(*x.shape, like=x)
+        self.flow.initialize(self._spread(x, fraction)[0], context, scored)
 
     def log_prob(self, x: Tensor, seed: int, intervened: NDArray | None = None) -> Tensor:
         """Return each node's term of the log-density."""
+        x, context = self._split(x)
         if not self.has_bins:
-            return self.flow.log_prob(x)
+            return self.flow.log_prob(x, context)
         # Equal rows share their noise, which would not average out unless it were stratified.
         offset = KeyedNoise.of_rows(x, seed).uniform(*x.shape, like=x)
-        return torch.stack([self._log_prob(x, (offset + k / 4) % 1) for k in range(4)]).mean(0)
+        strata = [self._log_prob(x, context, (offset + k / 4) % 1) for k in range(4)]
+        return torch.stack(strata).mean(0)
 
     def to_normal(self, x: Tensor, seed: int) -> Tensor:
         """Return the flow's image of each row."""
-        return self.flow(self._spread(x, None)[0])[0]
+        x, context = self._split(x)
+        return self.flow(self._spread(x, None)[0], context)[0]
 
-    def from_normal(self, z: Tensor) -> Tensor:
+    def from_normal(self, z: Tensor, context: Tensor | None = None) -> Tensor:
         """Invert `to_normal`."""
-        position, nodes = self.flow.inverse(z), self._nodes(z)
+        position, nodes = self.flow.inverse(z, self._encoded(context)), self._nodes(z)
         if not self.has_bins:
             return position
         lower, upper = self.axes.core(nodes, *self.axes.bin(nodes, position))
         fraction = ((position - lower) / (upper - lower)).nan_to_num(0.5).clamp(0, 1)
         return self.axes.value(nodes, position, fraction)
 
-    def sample(self, n_rows: int, noise: Noise) -> Tensor:
-        """Draw rows."""
-        z = noise.normal(n_rows, self.flow.structure.n_nodes, like=self.axes.bounds)
-        return self.axes.project(self._nodes(z), self.flow.inverse(z))
+    def draw(self, z: Tensor, context: Tensor | None = None) -> Tensor:
+        """Map normal noise to values on the columns' supports."""
+        return self.axes.project(self._nodes(z), self.flow.inverse(z, self._encoded(context)))
 
-    def _log_prob(self, x: Tensor, fraction: Tensor) -> Tensor:
+    def sample(self, n_rows: int, noise: Noise) -> Tensor:
+        """Draw rows of a flow without a context."""
+        return self.draw(noise.normal(n_rows, self.flow.structure.n_nodes, like=self.axes.bounds))
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the nodes, and the context as the flow reads it."""
+        nodes, context = x.tensor_split([self.flow.structure.n_nodes], dim=1)
+        return nodes, self._encoded(context)
+
+    def _encoded(self, context: Tensor | None) -> Tensor | None:
+        return None if self.encoder is None else self.encoder(context)
+
+    def _log_prob(self, x: Tensor, context: Tensor | None, fraction: Tensor) -> Tensor:
         position, log_ratio = self._spread(x, fraction)
-        return self.flow.log_prob(position) + log_ratio
+        return self.flow.log_prob(position, context) + log_ratio
 
     def _spread(self, x: Tensor, fraction: Tensor | None) -> tuple[Tensor, Tensor | float]:
         """Return a position for each value, and the log of its bin's width ratio."""

@@ -105,7 +105,9 @@ class Funnel(Flow):
         return self.decode(torch.cat([z, means[:, self.n_kept :]], 1))
 
     @torch.no_grad()
-    def initialize(self, x: Tensor, context: Tensor | None = None) -> None:
+    def initialize(
+        self, x: Tensor, context: Tensor | None = None, weight: Tensor | None = None
+    ) -> None:
         """Start from factor analysis or from PCA, with a curve for each coordinate that needs one.
 
         Factor analysis is the better linear model, but its factors can miss the length of a bent

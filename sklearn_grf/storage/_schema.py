@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn_grf import causal, estimators
 from sklearn_grf.fitting import Blanking, Domain, Folds
 from sklearn_grf.graph import Structure
-from sklearn_grf.nn import densities, flows, funnel, latent, nodes
+from sklearn_grf.nn import densities, flows, funnel, latent, mixed, nodes
 from sklearn_grf.nn.ensemble import Ensemble
 from sklearn_grf.nn.uncertainty import Process, Uncertainty
 from sklearn_grf.nn.warp import Warp
@@ -22,6 +22,7 @@ MODULES: dict[str, type] = {
     "funnel": funnel.Funnel,
     "network density": densities.NetworkDensity,
     "dequantized density": densities.DequantizedDensity,
+    "mixed density": mixed.MixedDensity,
     "funnel density": funnel.FunnelDensity,
     "autoencoder": latent.Autoencoder,
     "inference": latent.Inference,

@@ -219,8 +219,6 @@ def test_mistakes_in_column_types_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             fit(TRAIN, column_types=types)
-    with pytest.raises(ValueError, match=r"'colour'.*nodewise"):
-        fit(TRAIN, flow="grf")
 
 
 @pytest.mark.parametrize("kind", ["polars", "nullable", "objects"])

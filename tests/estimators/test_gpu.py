@@ -49,6 +49,7 @@ MODELS = {
     **{
         flow: (grf.GraphicalFlowDensity(flow=flow, n_blocks=1, **QUICK), NUMBERS) for flow in MASKED
     },
+    "grf with categories": (grf.GraphicalFlowDensity(DAG, flow="grf", n_blocks=1, **QUICK), TABLE),
     "vae": (grf.SIReNVAE(DAG + HIDDEN, **QUICK), TABLE),
     "vae-grf": (grf.SIReNVAE(HIDDEN, prior="grf", posterior="grf", n_blocks=1, **QUICK), NUMBERS),
     "inverter": (grf.BNInverter(HIDDEN, **QUICK), NUMBERS),

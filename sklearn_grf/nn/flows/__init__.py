@@ -6,6 +6,7 @@ from sklearn_grf.nn.flows._continuous import ContinuousFlow
 from sklearn_grf.nn.flows._monotonic import MonotonicFlow
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
 from sklearn_grf.nn.flows._residual import ResidualFlow
+from sklearn_grf.nn.flows._stacked import StackedFlow
 from sklearn_grf.nn.solvers import FixedPointSolver, InversionError
 
 #: The values of the estimators' `flow` parameter.
@@ -36,5 +37,6 @@ __all__ = [
     "NodewiseFlow",
     "Recipe",
     "ResidualFlow",
+    "StackedFlow",
     "factorises",
 ]

@@ -92,8 +92,13 @@ class Flow(nn.Module, ABC):
         y, log_diagonal = self(x, context)
         return normal.log_density(y) + log_diagonal
 
-    def initialize(self, x: Tensor, context: Tensor | None = None) -> None:
-        """Set weights from the training rows, before the first gradient step."""
+    def initialize(
+        self, x: Tensor, context: Tensor | None = None, weight: Tensor | None = None
+    ) -> None:
+        """Set weights from the training rows, before the first gradient step.
+
+        A value whose `weight` is 0 says nothing about its own node.
+        """
 
     def resume(self) -> None:
         """Prepare for training, by bringing in whatever the start left out."""

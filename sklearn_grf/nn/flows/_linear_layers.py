@@ -117,11 +117,12 @@ class LinearLayers(nn.Module):
         return list(map(LinearLayer, self.from_nodes.matrices(values), context, shift.unbind()))
 
     @torch.no_grad()
-    def initialize(self, x: Tensor, context: Tensor | None) -> None:
+    def initialize(self, x: Tensor, context: Tensor | None, scored: Tensor | None) -> None:
         """Make the product of the maps the linear-Gaussian network that fits the rows.
 
         A node is replaced by its residual in one layer, leaves first and roots last. A child thus
-        meets its parents as they were given, in the blocks on both sides of its own layer.
+        meets its parents as they were given, in the blocks on both sides of its own layer. Each
+        node is fitted to the rows in which it is `scored`, or to all.
         """
         inputs = (x if context is None else torch.cat([x, context], dim=1)).cpu().double()
         heights = [0] * self.structure.n_nodes
@@ -135,7 +136,8 @@ class LinearLayers(nn.Module):
         n_blocks, n_heights = len(shift) - 1, max(heights) + 1
         for node, parents in enumerate(map(list, self.structure.parents)):
             layer = heights[node] * n_blocks // n_heights
-            coefficients, scale = _regress(inputs[:, parents], inputs[:, node])
+            rows = slice(None) if scored is None else scored[:, node]
+            coefficients, scale = _regress(inputs[:, parents][rows], inputs[rows, node])
             weight[layer, starts[node] : starts[node] + len(parents)] = coefficients[:-1].to(weight)
             shift[layer, node], log_scale[layer, node] = coefficients[-1], scale.log()
         self.start_weight.copy_(weight)

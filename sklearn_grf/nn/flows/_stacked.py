@@ -94,9 +94,11 @@ class StackedFlow(Flow):
         """The number of weights that are learnt. Masked ones are not stored."""
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def initialize(self, x: Tensor, context: Tensor | None = None) -> None:
+    def initialize(
+        self, x: Tensor, context: Tensor | None = None, weight: Tensor | None = None
+    ) -> None:
         """Start from the linear-Gaussian network that fits the rows."""
-        self.linear.initialize(x, context)
+        self.linear.initialize(x, context, None if weight is None else weight.cpu() > 0)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the image of `x`, and the log of the Jacobian's diagonal."""
