@@ -15,6 +15,7 @@ from sklearn_grf.datasets import (
     make_arithmetic_circuit2,
     make_linear_gaussian,
     make_one_hot,
+    make_patients,
     make_tree,
 )
 
@@ -133,6 +134,18 @@ def test_names_and_seeds(make):
     assert not data.frame.equals(make(20, random_state=1).frame)
     with pytest.raises(ValueError, match="n_samples"):
         make(0)
+
+
+def test_the_patients_drug_looks_harmful_but_has_the_stated_effect():
+    data = make_patients(50_000, random_state=0)
+    X = data.frame
+    assert list(data.dag) == list(X)
+    assert X.isna().mean().round(2).tolist() == [0, 0, 0, 0.15, 0, 0, 0]
+    assert X.pressure[X.drug].mean() > X.pressure[~X.drug].mean() + 2
+    strata = X.groupby(["drug", "age", X.bmi.round()]).pressure.mean()
+    difference = (strata[True] - strata[False]).reindex(zip(X.age, X.bmi.round(), strict=True))
+    assert difference.mean() == pytest.approx(data.effect.mean(), abs=0.2)
+    assert make_patients(9, random_state=1).frame.equals(make_patients(9, random_state=1).frame)
 
 
 def test_one_hot_is_even_and_rules_out_other_rows():

@@ -1,4 +1,4 @@
-"""Data sets that come with their graph, and, where they are synthetic, their true density."""
+"""Data sets that come with their graph, and most of them with their true density."""
 
 from sklearn_grf.datasets._linear_gaussian import make_linear_gaussian
 from sklearn_grf.datasets._nonlinear import (
@@ -7,6 +7,7 @@ from sklearn_grf.datasets._nonlinear import (
     make_one_hot,
     make_tree,
 )
+from sklearn_grf.datasets._patients import make_patients
 from sklearn_grf.datasets._sachs import fetch_sachs
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "make_arithmetic_circuit2",
     "make_linear_gaussian",
     "make_one_hot",
+    "make_patients",
     "make_tree",
 ]
