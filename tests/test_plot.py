@@ -1,4 +1,5 @@
 import importlib
+import itertools
 import sys
 from itertools import combinations
 
@@ -204,6 +205,25 @@ def test_a_pair_gets_equally_many_points_from_each_table():
     assert (ax.get_xlabel(), ax.get_ylabel(), len(points)) == (C, A, 60)
     assert set(map(tuple, points[is_sample])) == set(map(tuple, samples[[C, A]].to_numpy()))
     assert set(map(tuple, points[~is_sample])) < set(map(tuple, X[[C, A]].to_numpy()))
+
+
+def test_few_valued_numbers_become_bands_that_stay_apart():
+    X = pd.DataFrame({"flag": np.arange(300) % 2, "dose": np.arange(300) % 3 * 50.0})
+    [ax] = plot.plot_samples(X, X, [("flag", "dose")])
+    points = np.asarray(ax.collections[0].get_offsets())
+    steps = points / (1, 50)
+    assert np.abs(steps - steps.round()).max(axis=0) == pytest.approx(0.3, abs=0.01)
+    assert np.unique(steps.round(), axis=0, return_counts=True)[1].tolist() == [100] * 6
+    assert (ticks(ax.xaxis), ticks(ax.yaxis)) == (["0", "1"], ["0", "50", "100"])
+    assert ax.get_xlim()[0] < points[:, 0].min() < points[:, 0].max() < ax.get_xlim()[1]
+
+
+def test_long_numbers_on_an_axis_do_not_overlap():
+    X = pd.DataFrame(np.random.default_rng(0).uniform(0, 2e5, (200, 4)))
+    for ax in plot.plot_samples(X, X, [0, 1, 2, (0, 3)]):
+        ax.figure.canvas.draw()
+        extents = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert all(left.x1 < right.x0 for left, right in itertools.pairwise(extents))
 
 
 def test_calibration_shows_the_node_that_is_too_sure(detector):

@@ -58,3 +58,14 @@ def test_overlap_shows_all_rows():
     assert (controls.sum(), treated.sum()) == pytest.approx((100, 100))
     assert controls[:15].sum() > 50 > treated[:15].sum()
     assert len(plot_overlap(fitted(True)).collections[0].get_offsets()) == 400
+
+
+def test_overlap_spreads_out_a_dose_with_few_values():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"w": rng.random(400) < 0.5})
+    X["dose"] = rng.binomial(6, 0.3 + 0.3 * X.w)
+    X["y"] = rng.normal(X.dose + X.w)
+    effect = CausalEffect({"dose": ["w"], "y": ["dose", "w"]}, "dose", "y", random_state=0).fit(X)
+    heights = np.asarray(plot_overlap(effect).collections[0].get_offsets())[:, 1]
+    assert len(np.unique(heights)) == 400
+    assert sorted(heights.round()) == sorted(X.dose)

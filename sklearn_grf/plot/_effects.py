@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sklearn_grf.plot._axes import AS_TYPED, make_axes, name_ticks
+from sklearn_grf.plot._axes import AS_TYPED, make_axes, name_ticks, scatter_positions
 from sklearn_grf.plot._inputs import fitted
 
 _SIZE = (5.5, 3.6)
@@ -101,7 +101,8 @@ def plot_overlap(effect: Any, *, ax: Any = None) -> Axes:
 
     Each arm gets a histogram of its rows' propensities: for the second of two arms, or for the
     least likely of more. Where one arm has no rows, the effect is extrapolated. A dose is drawn
-    against the dose that the covariates lead one to expect.
+    against the dose that the covariates lead one to expect, and either is jittered if it has few
+    values.
 
     Parameters
     ----------
@@ -117,8 +118,11 @@ def plot_overlap(effect: Any, *, ax: Any = None) -> Axes:
     table, (ax,) = _checked(effect).overlap(), make_axes(ax, _SIZE)
     name, expected = table.columns.name, table.iloc[:, :-2]
     if table.given.dtype != "category":
-        shown = slice(_MAX_POINTS)
-        ax.scatter(expected.iloc[shown, 0], table.given.iloc[shown], s=6, alpha=0.4, linewidths=0)
+        rng = np.random.default_rng(0)
+        shown = table.iloc[rng.permutation(len(table))[:_MAX_POINTS]]
+        across = scatter_positions(ax.xaxis, shown.iloc[:, 0], rng)
+        up = scatter_positions(ax.yaxis, shown.given, rng)
+        ax.scatter(across, up, s=6, alpha=0.4, linewidths=0)
         ax.set_xlabel(f"{expected.columns[0]}, given the covariates", **AS_TYPED)
         ax.set_ylabel(name, **AS_TYPED)
         return ax

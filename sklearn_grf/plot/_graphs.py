@@ -107,7 +107,7 @@ def plot_blame(detector: Any, row: Any, *, ax: Axes | None = None) -> Axes:
     detector : GraphicalOutlierDetector
         A fitted detector.
     row : array-like or frame of shape (1, n_features) or (n_features,)
-        The row to explain. A missing cell is drawn as a hidden node.
+        The row to explain. A missing value is drawn as a hidden node.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a figure that fits the graph.
 

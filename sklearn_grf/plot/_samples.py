@@ -10,12 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from sklearn_grf.plot._axes import AS_TYPED, make_axes, name_ticks
+from sklearn_grf.plot._axes import (
+    AS_TYPED,
+    MAX_LEVELS,
+    make_axes,
+    name_ticks,
+    scatter_positions,
+    space_ticks,
+)
 from sklearn_grf.table import as_frame, find_label
 
 _COLOURS = ("C0", "C1")
 _N_BINS = 40
-_MAX_LEVELS = 12
 _MAX_POINTS = 2000
 
 
@@ -29,7 +35,8 @@ def plot_samples(
 ) -> NDArray:
     """Compare two tables, column by column or pair by pair.
 
-    Missing cells are left out, and so are numbers far beyond the rest, which would squeeze them.
+    Missing values are left out, and so are numbers far beyond the rest, which would squeeze them.
+    In a scatter plot, categories and numbers with few values are jittered.
 
     Parameters
     ----------
@@ -104,11 +111,12 @@ def _columns_of(panel: Any, columns: list) -> list:
 
 def _draw_shares(ax: Axes, both: list[pd.Series]) -> None:
     pooled = pd.concat(both).dropna()
-    if _is_numeric(pooled) and pooled.nunique() > _MAX_LEVELS:
+    if _is_numeric(pooled) and pooled.nunique() > MAX_LEVELS:
         edges = _bin_edges(pooled)
         first, second = (np.histogram(x.dropna(), edges)[0] / max(x.count(), 1) for x in both)
         ax.stairs(first, edges, color=_COLOURS[0], fill=True, alpha=0.5)
         ax.stairs(second, edges, color=_COLOURS[1], linewidth=1.5)
+        space_ticks(ax)
     elif len(pooled):
         levels = pd.Categorical(pooled).categories
         for x, colour, shift in zip(both, _COLOURS, (-0.2, 0.2), strict=True):
@@ -124,14 +132,11 @@ def _draw_points(ax: Axes, across: list[pd.Series], up: list[pd.Series]) -> None
     rng, coordinates = np.random.default_rng(0), []
     for axis, both, set_limits in ((ax.xaxis, across, ax.set_xlim), (ax.yaxis, up, ax.set_ylim)):
         pooled = pd.concat(both)
+        values = scatter_positions(axis, pooled, rng)
         if _is_numeric(pooled):
-            values = pooled.to_numpy(float, na_value=np.nan)
-            set_limits(_limits(pooled.dropna()))
-        else:
-            coded = pd.Categorical(pooled)
-            jitter = rng.uniform(-0.3, 0.3, len(coded))
-            values = np.where(coded.isna(), np.nan, coded.codes + jitter)
-            name_ticks(axis, coded.categories)
+            set_limits(_limits(values))
+            if axis is ax.xaxis:
+                space_ticks(ax)
         coordinates.append(values)
     clouds = np.split(np.column_stack(coordinates), [len(across[0])])
     clouds = [cloud[np.isfinite(cloud).all(axis=1)] for cloud in clouds]
@@ -149,15 +154,15 @@ def _is_numeric(column: pd.Series) -> bool:
 
 def _bin_edges(column: pd.Series) -> NDArray:
     """Return bins that each span whole steps of a rounded column, which others would comb."""
-    (low, high), values = _limits(column), np.unique(column.to_numpy(float))
+    low, high = _limits(column.to_numpy(float))
+    values = np.unique(column.to_numpy(float))
     step = np.quantile(np.diff(values), 0.5, method="lower")
     width = step * np.ceil((high - low) / _N_BINS / step)
     return np.arange(values[values >= low][0] - step / 2, high + width, width)
 
 
-def _limits(column: pd.Series) -> tuple[float, float]:
+def _limits(values: NDArray) -> tuple[float, float]:
     """Return a range that holds all but the far outliers, with a margin."""
-    values = column.to_numpy(float)
     values = values[np.isfinite(values)]
     if not len(values):
         return 0, 1
