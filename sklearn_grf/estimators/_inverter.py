@@ -27,7 +27,7 @@ from sklearn_grf.fitting import (
     train_posterior,
 )
 from sklearn_grf.graph import invert_dag
-from sklearn_grf.nn.flows import FLOWS, factorises
+from sklearn_grf.nn.flows import FLOWS, Architecture, factorises
 from sklearn_grf.nn.latent import Inference
 from sklearn_grf.nn.noise import FreshNoise, KeyedNoise
 from sklearn_grf.table import Data, Layout, column_labels
@@ -274,19 +274,24 @@ class BNInverter(CalibrationMixin, GraphicalEstimator):
             return super()._read(layout, X, y, rows)
         return Data.of(np.hstack([layout.read(X), self._read_y(y, X)]), list(self.dag_), **rows)
 
-    def _build(self, flow: str | None = None) -> Inference:
+    def _build(self) -> Inference:
         options = {"generative": self._generative}
         return Inference(
-            self._new_posterior(
-                flow or self._flow, self.n_features_in_, *self._configuration(), **options
-            )
+            self._new_posterior(self._flow, self.n_features_in_, *self._configuration(), **options)
         )
 
-    def _fit_module(self, data: Data, trainer: Trainer) -> Inference:
-        problem = self._problem(data)
-        module, self._latents = fit_posterior(
-            lambda flow: self._placed(self._build(flow)), self._flow, problem, trainer
+    def _build_pilot(self, **options: Any) -> Inference:
+        """Return a nodewise posterior, which takes no sizes that are meant for a masked flow."""
+        sizes, generator = self._configuration()
+        sizes = sizes if factorises(self._flow) else Architecture()
+        posterior = self._new_posterior(
+            "nodewise", self.n_features_in_, sizes, generator, **options
         )
+        return self._placed(Inference(posterior))
+
+    def _fit_module(self, data: Data, trainer: Trainer) -> Inference:
+        problem, module = self._problem(data), self._placed(self._build())
+        self._latents = fit_posterior(module, self._build_pilot, problem, trainer)
         self._set_domain(problem.columns)
         return module
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sklearn_grf.fitting._flows import START_ROWS
 from sklearn_grf.fitting._network import fit_network
 from sklearn_grf.fitting._selection import refine
 from sklearn_grf.nn import normal
 from sklearn_grf.nn.densities import NetworkDensity
-from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.latent import GenerativePosterior, Inference, KnownJoint, run_chains
+from sklearn_grf.nn.latent import (
+    GenerativePosterior,
+    Inference,
+    KnownJoint,
+    NormalizingPosterior,
+    run_chains,
+)
 from sklearn_grf.nn.noise import FreshNoise
 from sklearn_grf.nn.warp import Warp
 from sklearn_grf.table import Data, Table
@@ -25,8 +29,8 @@ from sklearn_grf.training import Trainer
 _N_CHAINS, _N_RESAMPLED, _N_ROUNDS = 4096, 12_000, 3
 # Those rounds only have to find the modes, so they train briefly.
 _BRIEF = {"max_epochs": 40, "patience": 5}
-# A masked posterior without a start has further to go.
-_FROM_RANDOM = {"learning_rate": 1e-2, "max_epochs": 400}
+# A masked flow that learns from simulations has only a linear start, and so further to go.
+_FROM_LINEAR = {"learning_rate": 1e-2, "max_epochs": 400}
 # The ELBO is worst on rare rows, so one in so many is repeated so often. That biases no posterior.
 _RARE, _N_REPEATS = 200, 10
 
@@ -75,38 +79,37 @@ def known_joint(log_joint: Callable, table: Table, latents: Table) -> KnownJoint
 
 
 def fit_posterior(
-    build: Callable[[str], Inference], flow: str, problem: PosteriorProblem, trainer: Trainer
-) -> tuple[Inference, Table]:
-    """Return a trained posterior with this kind of flow, and the description of its latents."""
+    module: Inference,
+    build_pilot: Callable[..., Inference],
+    problem: PosteriorProblem,
+    trainer: Trainer,
+) -> Table:
+    """Train a new posterior, and return the description of its latents.
+
+    `build_pilot` makes a nodewise posterior, on request with so many `n_components`.
+    """
     rows, draws = np.arange(len(problem.data)), problem.latents
     if draws is None:
         rows = np.resize(rows, _N_CHAINS)
         draws = _explore(problem, rows, trainer)
         for number in range(_N_ROUNDS):
-            module, latents = _imitate(build("nodewise"), problem, rows, draws, trainer)
+            latents = _imitate(pilot := build_pilot(), problem, rows, draws, trainer)
             rows = np.resize(np.arange(len(problem.data)), _N_RESAMPLED)
-            draws = _resample(module, latents, problem, rows, trainer, trainer.seed + number)
-    module, latents = _imitate(build(flow), problem, rows, draws, trainer)
-    if isinstance(posterior := module.posterior, GenerativePosterior):
-        start = cast(NodewiseFlow, build("nodewise").posterior.network)
-        z, x = latents.standardize(draws), problem.table.standardize(problem.columns[rows])
-        start.initialize(torch.from_numpy(z[:START_ROWS]), torch.from_numpy(x[:START_ROWS]))
-        start.set_share(0.0)
-        posterior.begin_at(start)
-    if posterior.network is None:
-        train_posterior(module, latents, problem, trainer, is_random=problem.log_joint is not None)
-    elif problem.log_joint is not None:
-        posterior.network.become_posterior()
+            draws = _resample(pilot, latents, problem, rows, trainer, trainer.seed + number)
+    posterior, first = module.posterior, module
+    if isinstance(posterior, GenerativePosterior):
+        first = build_pilot(n_components=1)
+        posterior.begin_at(first.posterior.network)
+    latents, network = _imitate(first, problem, rows, draws, trainer), first.posterior.network
+    if network is not None and problem.log_joint is not None:
+        network.become_posterior()
+    if network is None or problem.log_joint is not None:
         train_posterior(module, latents, problem, trainer)
-    return module, latents
+    return latents
 
 
 def train_posterior(
-    module: Inference,
-    latents: Table,
-    problem: PosteriorProblem,
-    trainer: Trainer,
-    is_random: bool = False,
+    module: Inference, latents: Table, problem: PosteriorProblem, trainer: Trainer
 ) -> None:
     """Train a posterior further, unless held-out rows would lose."""
     posterior, rows = module.posterior, np.arange(len(problem.data))
@@ -124,20 +127,20 @@ def train_posterior(
         )
         joint.check(tensors["numbers"][:500], z)
         objective = Inference(posterior, joint)
-    if posterior.network is None and getattr(posterior, "start", None) is None:
-        objective.recipe = replace(objective.recipe, **_FROM_RANDOM)  # type: ignore[arg-type]
-    refine(objective, tensors, problem.data[rows], trainer, is_random)
+    if isinstance(posterior, NormalizingPosterior):
+        objective.recipe = replace(objective.recipe, **_FROM_LINEAR)  # type: ignore[arg-type]
+    refine(objective, tensors, problem.data[rows], trainer)
 
 
 def _imitate(
     module: Inference, problem: PosteriorProblem, rows: NDArray, draws: NDArray, trainer: Trainer
-) -> tuple[Inference, Table]:
-    """Start a new posterior from some rows and their latents, as far as its flow allows."""
+) -> Table:
+    """Start a new posterior from some rows and their latents, and describe those latents."""
     latents, posterior = Table.of_latents(problem.supports, draws), module.posterior
     z, x = latents.standardize(draws), problem.table.standardize(problem.columns[rows])
     if posterior.network is None:
         posterior.initialize(trainer.tensor(z), trainer.tensor(x))
-        return module, latents
+        return latents
     # The forward divergence separates by node, so this is the fit of a network with a context.
     density, values, own = NetworkDensity(posterior.network), np.hstack([z, x]), problem.data[rows]
     group = own.group if problem.latents is not None else np.arange(len(rows))  # each is a new draw
@@ -148,7 +151,7 @@ def _imitate(
         density.recipe = replace(density.recipe, **_BRIEF)
         brief = trainer.preliminary(learning_rate=None, batch_size=None)
         fit_network(density, data, brief, terms=False)
-    return module, latents
+    return latents
 
 
 def _explore(problem: PosteriorProblem, rows: NDArray, trainer: Trainer) -> NDArray:

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sklearn_grf.nn.flows import Flow, Recipe
+from sklearn_grf.nn.flows import Recipe
 from sklearn_grf.nn.latent._bounds import lower_bound
 from sklearn_grf.nn.latent._posteriors import Posterior
 from sklearn_grf.nn.noise import Noise
@@ -97,9 +97,6 @@ class Inference(Objective):
         super().__init__()
         self.config = {"posterior": posterior}
         self.posterior, self.joint = posterior, joint
-
-    def flows(self) -> list[Flow]:
-        return [flow for flow in super().flows() if flow is not getattr(self.posterior, "start", 0)]
 
     def forward(self, x: Tensor, numbers: Tensor | None = None, z: Tensor | None = None) -> Tensor:
         losses = []

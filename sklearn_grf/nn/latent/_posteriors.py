@@ -257,8 +257,10 @@ class GenerativePosterior(Posterior):
     The noise of a draw is known, so no gradient needs an inversion: at fixed weights,
     ``grad_z log q = J^-T grad_noise log q``, and J is triangular.
 
-    A `start` is a fixed last layer, ``z_i = trend_i(parents) + scale_i y_i``. The flow then works
-    in units of what the trend leaves, so that its steps are small even beside a narrow posterior.
+    A `start` is a last layer, ``z_i = mean_i(parents) + sd_i(parents) y_i``: a network of
+    Gaussians, which can be fitted to draws before any ELBO. It reads the parents' final values,
+    which no block does, and so can follow a thin curved ridge. It has to train with the flow,
+    whose blocks see too little of those values to correct it.
     """
 
     def __init__(self, flow: Flow, indicators: OneHot, start: NodewiseFlow | None = None):
@@ -268,9 +270,8 @@ class GenerativePosterior(Posterior):
         self.begin_at(start)
 
     def begin_at(self, start: NodewiseFlow | None) -> None:
-        """Take the closed-form start of a nodewise flow as the last layer."""
-        self.start = start and start.requires_grad_(False)
-        self.config["start"] = start
+        """Take a nodewise flow with one component as the last layer."""
+        self.start = self.config["start"] = start
 
     def draw(
         self,
@@ -295,8 +296,7 @@ class GenerativePosterior(Posterior):
 
     def log_prob(self, z: Tensor, x: Tensor) -> Tensor:
         if self.start is not None:
-            residual = self.start.apply_conditionals(lambda given, own: own - given.location, z, x)
-            z = residual / self.start.gather("scale")
+            z = self.start.apply_conditionals(lambda q, own: (own - q.mean()) / q.std(), z, x)
         gaussian = self.flow.inverse(z, self.indicators(x)).detach()
         image, log_diagonal = self._forward(gaussian.requires_grad_(torch.is_grad_enabled()), x)
         terms = normal.log_density(gaussian) - log_diagonal
@@ -312,9 +312,18 @@ class GenerativePosterior(Posterior):
         y, log_diagonal = self.flow(gaussian, self.indicators(x))
         if self.start is None:
             return y, log_diagonal
-        scale = self.start.gather("scale")
-        z = self.start.descend(lambda _, given, own: given.location + own, [y * scale], x)
-        return z, log_diagonal + scale.log()
+        tiles: list[tuple[Tensor, Tensor]] = []
+
+        def step(part: Mechanisms, given: Mixture, own: Tensor, places: Tensor) -> Tensor:
+            tiles.append((places, scale := given.std().expand_as(own)))
+            return given.mean().addcmul(scale, own)
+
+        places = torch.arange(y.numel(), device=y.device).view(y.shape)
+        z = self.start.descend(step, [y, places], x)
+        order, scale = (
+            torch.cat([each.flatten() for each in own]) for own in zip(*tiles, strict=True)
+        )
+        return z, log_diagonal.flatten().index_add(0, order, scale.log()).view(y.shape)
 
     def _score(self, gaussian: Tensor, z: Tensor, log_diagonal: Tensor, log_q: Tensor) -> Tensor:
         """Return grad_z log q by back substitution, which fixes one generation in each pass."""
