@@ -6,17 +6,15 @@ from itertools import combinations, product
 from typing import Any
 
 import networkx as nx
-import torch
 from sklearn.utils import Bunch
 
 from benchmarks.harness import Metrics, Skip, Study, Trial
 from benchmarks.studies.hidden import HiddenProblem, load_hidden
 from benchmarks.thesis_studies import information
 from benchmarks.thesis_studies.air import WEATHER, load_air
-from benchmarks.thesis_studies.decoders import MaskedDecoder
 from benchmarks.thesis_studies.fitting import COST, THESIS_VAE, fit_and_score
 from sklearn_grf import SIReNVAE
-from sklearn_grf.graph import bind_latent, random_dag
+from sklearn_grf.graph import random_dag
 
 _NAMES = ["circuit2", "ecoli", "arth", "air"]
 
@@ -67,10 +65,7 @@ def _make_vae(problem: HiddenProblem, trial: Trial, graph: str, **parameters: An
         dag = random_dag(latent, columns, len(dag.edges), random_state=trial.seed)
     elif graph == "full":
         dag = nx.DiGraph([*combinations(latent, 2), *product(latent, columns)])
-    _, ordered = bind_latent(dag, columns, len(columns))
-    width = 100 if len(dag) <= 100 else 200
-    torch.manual_seed(trial.seed)
-    parts = {"decoder": MaskedDecoder(dag, ordered, columns, width), "hidden_units": width}
+    parts = {"decoder": "masked", "hidden_units": 100 if len(dag) <= 100 else 200}
     return SIReNVAE(dag, column_types="continuous", **THESIS_VAE | parts | parameters)
 
 

@@ -163,6 +163,10 @@ class GraphicalEstimator(SharedParameters):
         """Return whether the model, fitted or not, can integrate over missing values."""
         return False
 
+    def _is_network(self) -> bool:
+        """Return whether the model, fitted or not, is a Bayesian network."""
+        return self._takes_missing()
+
     def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
         """Set `dag_`, whose first nodes are the columns."""
         raise NotImplementedError

@@ -22,8 +22,15 @@ from sklearn_grf.estimators._reporting import ReportingMixin
 from sklearn_grf.estimators._streaming import StreamingMixin
 from sklearn_grf.fitting import fit_autoencoder, train_autoencoder, unwarp_within_classes
 from sklearn_grf.graph import Structure, collapsible_latents, invert_dag
-from sklearn_grf.nn.flows import FLOWS, factorises
-from sklearn_grf.nn.latent import BOUNDS, N_COMPONENTS, Autoencoder, make_model, resample
+from sklearn_grf.nn.flows import FLOWS
+from sklearn_grf.nn.latent import (
+    BOUNDS,
+    N_COMPONENTS,
+    Autoencoder,
+    make_model,
+    makes_network,
+    resample,
+)
 from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import KeyedNoise, Noise
 from sklearn_grf.table import Data, Layout, Table, find_label
@@ -67,14 +74,16 @@ class SIReNVAE(
         The number of latents where ``dag=None``. They are fully connected, and are the only
         parents of every column.
     prior : {"nodewise", "normal", "grf", "affine", "monotonic", "continuous"}, default="nodewise"
-        The flow of the latents, or "normal" for independent standard ones. Missing values and
-        queries need "nodewise", with a built-in decoder.
+        The flow of the latents, or "normal" for independent standard ones. Queries and hidden
+        classes need "nodewise", with the decoder "mixture" or "gaussian".
     posterior : str, default="nodewise"
         Likewise the flow on the inverted graph, or "normal" for the plain VAE's encoder.
-    decoder : {"mixture", "gaussian"} or torch.nn.Module, default="mixture"
-        Each column's distribution given its parents. With "gaussian" or a module, a column of
-        zeros and ones is Bernoulli. A module, which is copied, maps the latents to one logit or
-        standardised mean per column, optionally followed by one log-scale per column.
+    decoder : {"mixture", "gaussian", "masked"} or torch.nn.Module, default="mixture"
+        Each column's distribution given its parents. The first two have a small network for each
+        column. "masked" is the thesis's: Gaussians, from one network that the graph masks. With
+        any but "mixture", a column of zeros and ones is Bernoulli. A module, which is copied, maps
+        the latents to one logit or standardised mean per column, optionally followed by one
+        log-scale per column.
     $column_types
     objective : {"dreg", "iwae", "elbo"}, default="dreg"
         The bound to train on. "dreg" is the importance-weighted bound, with a steadier gradient.
@@ -132,10 +141,7 @@ class SIReNVAE(
     warmup_epochs: int = 0
     warmup_nodes: Any = "auto"
 
-    _missing_advice = (
-        'Missing values need prior="nodewise" and a built-in decoder; else impute first.'
-    )
-    _network_advice = 'Use prior="nodewise" with a built-in decoder.'
+    _network_advice = 'Use prior="nodewise" with decoder="mixture" or "gaussian".'
 
     @documented
     def score_samples(self, X: Any, intervened: Any = None) -> NDArray:
@@ -213,7 +219,8 @@ class SIReNVAE(
         for name in ("prior", "posterior"):
             check_choice(name, getattr(self, name), [*FLOWS, "normal"])
         if not isinstance(self.decoder, nn.Module):
-            check_choice("decoder, if not a torch module,", self.decoder, ("mixture", "gaussian"))
+            built_in = "mixture", "gaussian", "masked"
+            check_choice("decoder, if not a torch module,", self.decoder, built_in)
         check_choice("objective", self.objective, BOUNDS)
         for name in ("n_components", "n_importance_samples", "n_score_samples"):
             check_count(name, getattr(self, name))
@@ -222,8 +229,11 @@ class SIReNVAE(
             check_choice("warmup_nodes, if not a list,", self.warmup_nodes, ("auto", "all"))
 
     def _takes_missing(self) -> bool:
+        return True
+
+    def _is_network(self) -> bool:
         parts = getattr(self, "_parts", None) or self._name_parts()
-        return factorises(parts["prior"]) and parts["decoder"] != "module"
+        return makes_network(parts["prior"], parts["decoder"])
 
     def _name_parts(self) -> dict[str, str]:
         decoder = self.decoder if isinstance(self.decoder, str) else "module"
@@ -238,7 +248,7 @@ class SIReNVAE(
                 f"{MAX_NODES:,}. Fit its parts on their own, or use fewer columns."
             )
         self._parts, classes = self._name_parts(), self._classes()
-        if classes and not self._takes_missing():
+        if classes and not self._is_network():
             raise ValueError(
                 f"The hidden class {next(iter(classes))!r} cannot be summed out. "
                 + self._network_advice
@@ -257,13 +267,12 @@ class SIReNVAE(
     def _learn(self, layout: Layout, data: Data) -> None:
         if self._parts["decoder"] != "mixture":
             layout = layout.with_binary_columns(data.values[data.weight > 0])
-        if self._takes_missing() and len(data.canonical(0)) <= _SMALL_TABLE:
+        if self._is_network() and len(data.canonical(0)) <= _SMALL_TABLE:
             self._seed = 0
         super()._learn(layout, data)
 
     def _canonical(self, data: Data, layout: Layout) -> Data:
         # No seed orders the rows, so that none changes the columns' warps or the start.
-        self._check_missing(data.values, layout)
         return data.canonical(0)
 
     def _describe(self, layout: Layout, data: Data) -> Table:

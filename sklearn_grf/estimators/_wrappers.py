@@ -61,7 +61,7 @@ class _DensityWrapper(MetaEstimatorMixin, BaseEstimator):
                 f"estimator must be a GraphicalFlowDensity or a SIReNVAE, not {estimator!r}. To "
                 f"use a graph, write {type(self).__name__}(GraphicalFlowDensity(dag))."
             )
-        if not estimator._takes_missing():
+        if not estimator._is_network():
             raise ValueError(
                 f"{type(self).__name__} needs each node's distribution given its parents alone. "
                 + estimator._network_advice

@@ -12,9 +12,10 @@ from sklearn_grf.fitting._departure import departs
 from sklearn_grf.fitting._em import Step, draw_missing, hot_deck, stochastic_em
 from sklearn_grf.fitting._flows import as_tensors
 from sklearn_grf.fitting._linear_gaussian import draw_latents
+from sklearn_grf.fitting._normal_em import normal_draws
 from sklearn_grf.fitting._selection import refine
 from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.latent import Autoencoder, resample
+from sklearn_grf.nn.latent import Autoencoder, SplitModel, resample
 from sklearn_grf.nn.noise import FreshNoise
 from sklearn_grf.table import CHUNK_VALUES, Data
 from sklearn_grf.training import Trainer
@@ -40,8 +41,8 @@ def fit_autoencoder(
     network, settings = module.network, trainer.settings
     is_random = network is None or module.posterior.is_random
     # A missing value without children drops out of the likelihood exactly.
-    is_parent = [bool(own) for own in network.structure.children] if network else []
-    is_drawn = ~data.observed & np.array(is_parent[: data.values.shape[1]] or False)
+    is_parent = [bool(own) for own in network.structure.children] if network else [True]
+    is_drawn = ~data.observed & np.array(is_parent[: data.values.shape[1]])
     scored = data.natural & (data.observed | is_drawn)
 
     def start(rows: Data, is_last: bool = False) -> NodewiseFlow:
@@ -49,8 +50,15 @@ def fit_autoencoder(
         _start(module, rows, scored[: len(rows)], anchors, is_last)
         return cast(NodewiseFlow, network)
 
-    steps = [Step(start, _FEW_ROWS)] * _EM_ROUNDS
-    start(stochastic_em(data, steps, 0) if is_drawn.any() else hot_deck(data, 0), is_last=True)
+    if not is_drawn.any():
+        first = hot_deck(data, 0)
+    elif network is not None:
+        first = stochastic_em(data, [Step(start, _FEW_ROWS)] * _EM_ROUNDS, 0)
+    else:  # Such a model can draw no missing value until its posterior is trained.
+        n_levels = [axis.n_levels for axis in cast(SplitModel, module.model).decoder.axes.axes]
+        values = normal_draws(data, range(data.values.shape[1]), n_levels, 0)
+        first = hot_deck(data.with_values(values), 0)
+    start(first, is_last=True)
     is_asked = settings.max_epochs is not None or settings.callbacks
     if not is_random and (settings.max_epochs == 0 or not (is_asked or _is_refuted(module, data))):
         return False
@@ -58,7 +66,8 @@ def fit_autoencoder(
     has_changed = False
     if not data.observed.all():
         pilot = trainer.preliminary(patience=_PILOT_PATIENCE)
-        has_changed, is_random = train_autoencoder(module, data, pilot, is_random), False
+        rows = first if network is None else data
+        has_changed, is_random = train_autoencoder(module, rows, pilot, is_random), False
     return train_autoencoder(module, data, trainer, is_random) or has_changed
 
 
@@ -68,6 +77,9 @@ def train_autoencoder(
     """Train an autoencoder further unless held-out rows would lose, and say if it changed."""
     if module.network is not None:
         data = draw_missing(module.network, data, trainer.seed)
+    elif len(rows := np.flatnonzero(~data.observed.all(axis=1))):
+        data = data.with_values(data.values.copy())
+        data.values[rows] = posterior_draws(module, data[rows])[:, 0, : data.values.shape[1]]
     is_kept = refine(module, as_tensors(data, trainer), data, trainer, is_random)
     return is_kept and bool(trainer.history)
 
@@ -98,7 +110,7 @@ def _start(
     """Fit the best linear-Gaussian network and its posterior, as far as the parts can hold them."""
     model, posterior, noise = module.model, module.posterior, FreshNoise(0)
     is_scored = np.pad(scored, ((0, 0), (0, module.n_hidden)), constant_values=True)
-    if (network := model.network) is None:
+    if (structure := model.structure) is None:
         values = torch.from_numpy(data.values)
         z = noise.normal(len(data), posterior.n_latent, like=values)
         model.initialize(values, z, torch.from_numpy(data.weight[:, None] * is_scored), None)
@@ -107,10 +119,12 @@ def _start(
     copies = int(np.clip(_COPIED_ROWS // len(data) // 2 * 2, 2, _MAX_COPIES))
     copies = min(copies, _START_ROWS // len(data))
     rows, n_known = np.tile(np.arange(len(data)), copies), scored.shape[1] + len(module.classes)
-    n_levels = [axis.n_levels for axis in network.axes.axes[:n_known]]
+    network = model.network
+    axes = (network or cast(SplitModel, model).decoder).axes.axes[:n_known]
+    n_levels = [axis.n_levels for axis in axes]
     x, weight, is_scored = data.values[rows], data.weight[rows] / copies, is_scored[rows]
     if module.classes:
-        shares = find_classes(network.structure, network.axes.axes[:n_known], data, scored, anchors)
+        shares = find_classes(structure, axes, data, scored, anchors)
         # A row's copies share out its classes, as evenly as their number allows.
         offset = np.random.default_rng(0).random(len(data))[rows]
         level = (np.arange(len(rows)) // len(data) + offset) / copies
@@ -121,17 +135,18 @@ def _start(
         plain = weight * data.natural.all(axis=1).clip(min=1e-3)[rows]
         known = x.copy()
         known[:, : scored.shape[1]][(data.natural & ~scored)[rows]] = np.nan
-        x = np.hstack([x, draw_latents(network.structure, n_levels, known, plain, copies)])
+        x = np.hstack([x, draw_latents(structure, n_levels, known, plain, copies)])
     copied = Data(x.astype(np.float32), weight, data.group[rows], np.zeros(x.shape, dtype=bool))
     values, weights = torch.from_numpy(copied.values), torch.from_numpy(weight[:, None] * is_scored)
     group = torch.from_numpy(copied.dense_group)
     model.initialize(values[:, :n_known], values[:, n_known:], weights, group)
-    network.set_share(0.0)
-    if module.classes and is_last:
-        vary_by_class(network, range(scored.shape[1], n_known), copied, is_scored)
+    if network is not None:
+        network.set_share(0.0)
+        if module.classes and is_last:
+            vary_by_class(network, range(scored.shape[1], n_known), copied, is_scored)
     if (inverse := posterior.network) is not None:
         # The model's own draws teach the posterior, since the table may have few rows.
-        n_rows = min(40 * len(data) + 400 * network.structure.n_nodes, _START_ROWS)
+        n_rows = min(40 * len(data) + 400 * structure.n_nodes, _START_ROWS)
         seen, z = model.eval().sample(n_rows, noise).tensor_split([n_known], 1)
         inverse.initialize(z, seen, linear=True)
         inverse.set_share(0.0)

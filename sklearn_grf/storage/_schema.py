@@ -28,6 +28,7 @@ MODULES: dict[str, type] = {
     "inference": latent.Inference,
     "joint model": latent.JointModel,
     "split model": latent.SplitModel,
+    "masked decoder": latent.MaskedDecoder,
     "module decoder": latent.ModuleDecoder,
     "nodewise posterior": latent.NodewisePosterior,
     "normalizing posterior": latent.NormalizingPosterior,

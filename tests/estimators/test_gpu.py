@@ -52,6 +52,10 @@ MODELS = {
     "grf with categories": (grf.GraphicalFlowDensity(DAG, flow="grf", n_blocks=1, **QUICK), TABLE),
     "vae": (grf.SIReNVAE(DAG + HIDDEN, **QUICK), TABLE),
     "vae-grf": (grf.SIReNVAE(HIDDEN, prior="grf", posterior="grf", n_blocks=1, **QUICK), NUMBERS),
+    "vae-masked": (
+        grf.SIReNVAE(HIDDEN, prior="affine", decoder="masked", n_blocks=1, **QUICK),
+        NUMBERS.mask(HOLES[list(NUMBERS)].isna()),
+    ),
     "inverter": (grf.BNInverter(HIDDEN, **QUICK), NUMBERS),
     "inverter-log-joint": (grf.BNInverter(HIDDEN, log_joint=log_joint, **QUICK), NUMBERS),
     "funnel": (grf.FunnelFlow(n_components=1, **QUICK), NUMBERS),

@@ -201,3 +201,41 @@ def test_columns_without_a_hidden_parent_count_once_in_the_score():
     vae = fit(table, DAG | {"d": [], "e": ["a"]}, max_epochs=2)
     truth = TRUTH + stats.norm.logpdf([table.d, table.e - table.a]).sum(0).mean()
     assert vae.score(table) == pytest.approx(truth, abs=0.03)
+
+
+@pytest.mark.parametrize("prior", ["grf", "normal", "nodewise"])
+def test_the_masked_decoder_starts_from_the_linear_network(prior):
+    table = X.assign(d=X.a + rng().normal(size=1000), e=(X.b > 0) * 1)
+    dag = DAG | {"d": ["a"], "e": ["b"]}
+    vae = fit(table, dag, prior=prior, decoder="masked", n_blocks=1, max_epochs=0)
+    drawn = vae.sample(5000, random_state=0)
+    assert_allclose(drawn.corr()[:4].T[:4], table.corr()[:4].T[:4], atol=0.06)
+    assert drawn.corr().b.e > 0.5
+
+
+def test_the_masked_decoder_reads_only_parents():
+    dag = {"a": ["u"], "b": ["u", "v"], "c": ["v", "a"]}
+    decoder = fit(X, dag, decoder="masked", max_epochs=1).module_.model.decoder
+    inputs = torch.tensor([[0.3, -0.5, 0.8, 1.0, -0.2]])
+    slopes = torch.autograd.functional.jacobian(
+        lambda own: decoder.log_prob(own[:, :3], own[:, 3:])[0], inputs
+    )
+    assert (slopes[:, 0] != 0).tolist() == [[1, 0, 0, 1, 0], [0, 1, 0, 1, 1], [1, 0, 1, 0, 1]]
+
+
+@pytest.mark.parametrize(("prior", "decoder"), [("grf", "masked"), ("normal", "gaussian")])
+def test_any_prior_takes_missing_values(prior, decoder):
+    table = X.assign(d=X.a + rng().normal(0, 0.5, 1000))
+    holes = table.mask(rng().random(table.shape) < 0.25)[:600]
+    vae = fit(holes, DAG | {"d": ["a"]}, prior=prior, decoder=decoder, n_blocks=1, max_epochs=3)
+    assert_allclose(vae.sample(5000, random_state=0).corr(), table.corr(), atol=0.06)
+
+    # Without a, the column d is a noisier third indicator.
+    rows, covariance = table[600:800].assign(a=np.nan), 1 + np.diag([0.25, 0.25, 0.5])
+    known = rows[["b", "c", "d"]]
+    truth = stats.multivariate_normal(cov=covariance).logpdf(known)
+    assert vae.score(rows) == pytest.approx(truth.mean(), abs=0.08)
+    gain = np.linalg.solve(covariance, np.ones(3))
+    assert np.abs(vae.transform(rows)[:, 0] - known @ gain).mean() < 0.12
+    assert_allclose(vae.score_samples(rows[::-1])[::-1], vae.score_samples(rows), atol=1e-3)
+    assert vae.score_samples(rows * np.nan).mean() == pytest.approx(0, abs=0.3)

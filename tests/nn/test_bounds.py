@@ -17,9 +17,10 @@ STRUCTURE = Structure(((3,), (0, 4), (0, 1)), n_context=2)
 X = torch.tensor([[0.3, -1.0], [1.2, 0.4]], dtype=torch.float64)
 
 
-def build(kind):
+def build(kind, **options):
     generator = torch.Generator().manual_seed(0)
-    posterior = make_posterior(kind, STRUCTURE, [Axis()] * 2, Architecture(2, (12,)), generator)
+    sizes = Architecture(2, (12,))
+    posterior = make_posterior(kind, STRUCTURE, [Axis()] * 2, sizes, generator, **options)
     with torch.no_grad():
         for weight in posterior.parameters():
             weight += 0.1 * torch.randn(weight.shape, generator=generator)
@@ -102,3 +103,16 @@ def test_the_elbo_gradient_with_choices_agrees_with_the_implicit_one():
         for n_draws in (3, 1)
     )
     assert (with_choices - implicit).norm() < 0.06 * implicit.norm()
+
+
+def test_a_last_layer_counts_in_the_density_of_the_draws():
+    posterior = build("grf")
+    posterior.begin_at(build("nodewise", n_components=1).flow)
+    z, log_q, _ = posterior.draw(X[:1], 1, FreshNoise(0))
+    noise = posterior._noise(X[:1], 1, FreshNoise(0), False)[1]
+    slopes = torch.autograd.functional.jacobian(
+        lambda own: posterior._transport(X[:1], own, own), noise
+    )
+    truth = torch.distributions.Normal(0, 1).log_prob(noise).sum() - slopes[0, :, 0].logdet()
+    assert_close(log_q.sum(), truth)
+    assert_close(posterior.log_prob(z[0], X[:1]).sum(), truth)

@@ -35,6 +35,7 @@ MODELS = {
     },
     "vae": (grf.SIReNVAE(HIDDEN, latent={"z": (0, 1)}, **SMALL), ROWS),
     "vae-grf": (grf.SIReNVAE(prior="grf", posterior="grf", **SMALL), NUMBERS),
+    "vae-masked": (grf.SIReNVAE(prior="grf", posterior="grf", decoder="masked", **SMALL), NUMBERS),
     "inverter": (grf.BNInverter(HIDDEN, **SMALL), ROWS),
     "imputer": (grf.GraphicalImputer(DENSITY), NUMBERS.assign(site=ROWS.site)),
     "detector": (grf.GraphicalOutlierDetector(DENSITY), ROWS),

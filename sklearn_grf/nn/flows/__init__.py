@@ -3,6 +3,7 @@
 from sklearn_grf.nn.flows._affine import AffineFlow
 from sklearn_grf.nn.flows._base import Architecture, Flow, Recipe
 from sklearn_grf.nn.flows._continuous import ContinuousFlow
+from sklearn_grf.nn.flows._linear_layers import LinearLayers
 from sklearn_grf.nn.flows._monotonic import MonotonicFlow
 from sklearn_grf.nn.flows._nodewise import Interventions, NodewiseFlow
 from sklearn_grf.nn.flows._residual import ResidualFlow
@@ -33,6 +34,7 @@ __all__ = [
     "Flow",
     "Interventions",
     "InversionError",
+    "LinearLayers",
     "MonotonicFlow",
     "NodewiseFlow",
     "Recipe",

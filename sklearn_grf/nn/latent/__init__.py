@@ -4,14 +4,15 @@ from sklearn_grf.nn.latent._autoencoder import Autoencoder
 from sklearn_grf.nn.latent._bounds import BOUNDS
 from sklearn_grf.nn.latent._chains import run_chains
 from sklearn_grf.nn.latent._correction import corrected
+from sklearn_grf.nn.latent._decoders import MaskedDecoder, ModuleDecoder
 from sklearn_grf.nn.latent._importance import resample
 from sklearn_grf.nn.latent._inference import Inference, KnownJoint
 from sklearn_grf.nn.latent._models import (
     N_COMPONENTS,
     JointModel,
-    ModuleDecoder,
     SplitModel,
     make_model,
+    makes_network,
 )
 from sklearn_grf.nn.latent._posteriors import (
     EmptyPosterior,
@@ -33,6 +34,7 @@ __all__ = [
     "Inference",
     "JointModel",
     "KnownJoint",
+    "MaskedDecoder",
     "ModuleDecoder",
     "NodewisePosterior",
     "NormalPosterior",
@@ -43,6 +45,7 @@ __all__ = [
     "corrected",
     "make_model",
     "make_posterior",
+    "makes_network",
     "resample",
     "run_chains",
 ]

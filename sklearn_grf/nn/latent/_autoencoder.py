@@ -1,5 +1,6 @@
 """A learnt joint with its posterior."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -15,11 +16,15 @@ from sklearn_grf.nn.densities import N_PARTICLES
 from sklearn_grf.nn.flows import NodewiseFlow, Recipe
 from sklearn_grf.nn.inference import condition
 from sklearn_grf.nn.latent._bounds import lower_bound
-from sklearn_grf.nn.latent._importance import flattened
-from sklearn_grf.nn.latent._models import LatentModel
+from sklearn_grf.nn.latent._completion import complete
+from sklearn_grf.nn.latent._importance import flattened, resample
+from sklearn_grf.nn.latent._models import LatentModel, SplitModel
 from sklearn_grf.nn.latent._posteriors import Posterior
 from sklearn_grf.nn.noise import KeyedNoise, Noise
 from sklearn_grf.nn.objective import Objective
+
+# A draw of `complete` costs several particles of a network.
+_COMPLETION_COST = 3
 
 
 class Autoencoder(Objective):
@@ -140,10 +145,13 @@ class Autoencoder(Objective):
         self, x: Tensor, n_particles: int, noise: Noise, was_set: NDArray, n_draws: int = 0
     ) -> tuple[Tensor, Tensor]:
         """Return the evidence of rows with their classes, and draws of all that is unknown."""
-        network, rows = (
-            cast(NodewiseFlow, self.network),
-            pad(x, (0, self.posterior.n_latent), value=torch.nan),
-        )
+        if (network := self.network) is None:
+            model, scored = cast(SplitModel, self.model), x.new_tensor(~was_set[:, : x.shape[1]])
+            n_particles = max(n_draws, n_particles // _COMPLETION_COST)
+            draws, log_weights = complete(model, self.posterior, x, scored, n_particles, noise)
+            evidence = log_weights.logsumexp(1) - math.log(log_weights.shape[1])
+            return evidence, resample(draws, log_weights.softmax(1), max(n_draws, 1), noise)
+        rows = pad(x, (0, self.posterior.n_latent), value=torch.nan)
         answer = condition(network, rows, n_particles, noise, n_draws=n_draws, intervened=was_set)
         terms = network.log_prob(rows.nan_to_num(0)).masked_fill(rows.isnan(), 0)
         terms = terms.where(answer.terms.isnan(), answer.terms) * x.new_tensor(~was_set)

@@ -1,20 +1,18 @@
 """Learnt joint distributions p(x, z)."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import networkx as nx
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn import normal
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow, factorises
-from sklearn_grf.nn.nodes import Axes, Axis, Mixture, TiedMixture
+from sklearn_grf.nn.latent._decoders import Decoder, MaskedDecoder, ModuleDecoder
+from sklearn_grf.nn.nodes import Axis
 from sklearn_grf.nn.noise import Noise
 
 #: Latents already make a column's distribution a mixture, so each conditional needs few parts.
@@ -28,6 +26,11 @@ class LatentModel(nn.Module, ABC):
     def network(self) -> NodewiseFlow | None:
         """The Bayesian network over the columns and then the latents, if the model is one."""
         return None
+
+    @property
+    @abstractmethod
+    def structure(self) -> Structure | None:
+        """The graph over the columns and then the latents, unless the decoder is the user's."""
 
     @abstractmethod
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,6 +68,10 @@ class JointModel(LatentModel):
     def network(self) -> NodewiseFlow:
         return self.flow
 
+    @property
+    def structure(self) -> Structure:
+        return self.flow.structure
+
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         n_draws = len(z) // len(x)
         joint = torch.cat([x.repeat_interleave(n_draws, 0), z], 1)
@@ -86,71 +93,6 @@ class JointModel(LatentModel):
         self.flow.initialize(torch.cat([x, z], 1), None, weight, group=group, linear=True)
 
 
-class ModuleDecoder(nn.Module):
-    """A user's network as the likelihood: Bernoulli for binary columns, else Gaussian.
-
-    The network maps z to one output per column, a logit or a standardised mean, and may add a
-    second one per column, a log-scale.
-    """
-
-    binary: Tensor
-    numeric: Tensor
-
-    def __init__(self, network: nn.Module, axes: Sequence[Axis]):
-        super().__init__()
-        self.network, self.axes = copy.deepcopy(network).float(), Axes(axes)
-        self.config = {"network": self.network, "axes": axes}
-        self.log_scale = nn.Parameter(torch.zeros(len(axes)))
-        is_binary = torch.tensor([axis.n_levels > 0 for axis in axes])
-        self.register_buffer("binary", is_binary.nonzero()[:, 0], persistent=False)
-        self.register_buffer("numeric", (~is_binary).nonzero()[:, 0], persistent=False)
-
-    def log_prob(self, x: Tensor, z: Tensor) -> Tensor:
-        """Return the columns' terms of log p(x | z)."""
-        logits, mixture = self._distributions(z)
-        ones = x[:, self.binary].clamp(max=1)
-        terms = torch.empty_like(x)
-        terms[:, self.binary] = -binary_cross_entropy_with_logits(logits, ones, reduction="none")
-        terms[:, self.numeric] = mixture.log_prob(x[:, self.numeric].T).T
-        return terms
-
-    def initialize(self, *rows: Tensor, **options: Any) -> None:
-        """Leave the user's weights as they are."""
-
-    def draw(self, uniform: Tensor, gaussian: Tensor, z: Tensor) -> Tensor:
-        """Draw the columns from two kinds of noise."""
-        logits, mixture = self._distributions(z)
-        x = torch.empty_like(uniform)
-        x[:, self.binary] = (uniform[:, self.binary] < logits.sigmoid()).to(x.dtype)
-        position = mixture.draw(uniform[:, self.numeric].T, gaussian[:, self.numeric].T)
-        x[:, self.numeric] = self.axes.project(self.numeric[:, None], position).T
-        return x
-
-    def _distributions(self, z: Tensor) -> tuple[Tensor, Mixture]:
-        outputs, n_columns = self.network(z).flatten(1), len(self.log_scale)
-        if outputs.shape[1] not in (n_columns, 2 * n_columns):
-            raise ValueError(
-                f"decoder returned {outputs.shape[1]} values per row, but X has {n_columns} "
-                f"columns. It must map {z.shape[1]} latents to {n_columns} logits or means, "
-                "which as many log-scales may follow."
-            )
-        log_scale = self.log_scale[self.numeric, None]
-        if outputs.shape[1] > n_columns:
-            log_scale = log_scale + outputs[:, n_columns + self.numeric].T
-        zeros = z.new_zeros(len(self.numeric), 1, 1)
-        mixture = TiedMixture(
-            location=outputs[:, self.numeric].T,
-            log_precision=-log_scale.clamp(-8, 5),
-            logits=zeros,
-            shift=zeros,
-            log_precisions=zeros,
-            tail_logit=zeros[:, 0] - 10,
-            axes=self.axes,
-            nodes=self.numeric[:, None],
-        )
-        return outputs[:, self.binary], mixture
-
-
 class SplitModel(LatentModel):
     """A prior and a decoder of any kind.
 
@@ -158,7 +100,7 @@ class SplitModel(LatentModel):
     ----------
     prior : Flow or None
         A normalizing flow, whose context, if it has one, is x. None is standard normal.
-    decoder : NodewiseFlow or ModuleDecoder
+    decoder : NodewiseFlow or Decoder
         With z as its context.
     shape : pair of int
         The numbers of columns and latents.
@@ -169,13 +111,24 @@ class SplitModel(LatentModel):
     def __init__(
         self,
         prior: Flow | None,
-        decoder: NodewiseFlow | ModuleDecoder,
+        decoder: NodewiseFlow | Decoder,
         shape: tuple[int, int],
         n_passes: int,
     ):
         super().__init__()
         self.config = {"prior": prior, "decoder": decoder, "shape": shape, "n_passes": n_passes}
         self.prior, self.decoder, self.shape, self.n_passes = prior, decoder, shape, n_passes
+
+    @property
+    def structure(self) -> Structure | None:
+        if self.decoder.structure is None:
+            return None
+        parents = ((),) * self.shape[1] if self.prior is None else self.prior.structure.parents
+        # The prior numbers the latents first, and then the columns.
+        moved = (
+            tuple(sorted((j + self.shape[0]) % sum(self.shape) for j in own)) for own in parents
+        )
+        return Structure((*self.decoder.structure.parents, *moved))
 
     def log_prob(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         x = x.repeat_interleave(len(z) // len(x), 0)
@@ -200,9 +153,16 @@ class SplitModel(LatentModel):
 
     def initialize(self, x: Tensor, z: Tensor, weight: Tensor, group: Tensor | None) -> None:
         self.decoder.initialize(x, z, weight[:, : x.shape[1]], group=group, linear=True)
+        if self.prior is not None and self.structure is not None:
+            self.prior.initialize(z, self._context(x))
 
     def _context(self, x: Tensor) -> Tensor | None:
         return x if self.prior is not None and self.prior.structure.n_context else None
+
+
+def makes_network(prior: str, decoder: str | nn.Module) -> bool:
+    """Return whether these parts make one Bayesian network."""
+    return factorises(prior) and decoder in ("mixture", "gaussian")
 
 
 def make_model(
@@ -216,26 +176,31 @@ def make_model(
     """Build the model for a graph whose first nodes are the columns, which have these `axes`."""
     columns, latents = list(dag)[: len(axes)], list(dag)[len(axes) :]
     all_axes, size = [*axes, *[Axis()] * len(latents)], 1 if decoder == "gaussian" else N_COMPONENTS
-    if factorises(prior) and isinstance(decoder, str):
+    if makes_network(prior, decoder):
         structure = Structure.from_dag(dag, list(dag))
         return JointModel(
             NodewiseFlow(structure, architecture, generator, all_axes, size), len(columns)
         )
 
-    likelihood: NodewiseFlow | ModuleDecoder
-    if isinstance(decoder, str):
-        structure = Structure.from_dag(dag, columns, latents)
+    likelihood: NodewiseFlow | Decoder
+    structure = Structure.from_dag(dag, columns, latents)
+    if decoder in ("mixture", "gaussian"):
         # The depth is meant for the flows: as in the thesis, this decoder is one block.
         shallow = replace(architecture, n_blocks=1, hidden_units=architecture.hidden_units or (64,))
         likelihood = NodewiseFlow(structure, shallow, generator, all_axes, size)
+    elif wide := [label for label, axis in zip(columns, axes, strict=True) if axis.n_levels > 2]:
+        raise ValueError(
+            f"This decoder gives only numbers or binary outcomes, but the column {wide[0]!r} has "
+            'more categories. Use decoder="mixture".'
+        )
+    elif isinstance(decoder, str):
+        likelihood = MaskedDecoder(structure, architecture, generator, axes)
+    elif read := [label for label in columns if dag.out_degree(label)]:
+        raise ValueError(
+            f"A torch module as decoder reads only the latents, but the column {read[0]!r} has "
+            'children. Use decoder="mixture".'
+        )
     else:
-        for label, axis in zip(columns, axes, strict=True):
-            if axis.n_levels > 2 or dag.out_degree(label):
-                raise ValueError(
-                    "A torch module as decoder reads only the latents and gives only numbers or "
-                    f"binary outcomes, but the column {label!r} has children or more categories. "
-                    'Use decoder="mixture".'
-                )
         likelihood = ModuleDecoder(decoder, axes)
     n_feeding = sum(not dag.succ[column].keys().isdisjoint(latents) for column in columns)
     structure = Structure.from_dag(dag, latents, columns if n_feeding else ())
