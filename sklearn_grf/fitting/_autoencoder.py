@@ -15,7 +15,7 @@ from sklearn_grf.fitting._linear_gaussian import draw_latents
 from sklearn_grf.fitting._normal_em import normal_draws
 from sklearn_grf.fitting._selection import refine
 from sklearn_grf.nn.flows import NodewiseFlow
-from sklearn_grf.nn.latent import Autoencoder, SplitModel, resample
+from sklearn_grf.nn.latent import Autoencoder, GenerativePosterior, SplitModel, resample
 from sklearn_grf.nn.noise import FreshNoise
 from sklearn_grf.table import CHUNK_VALUES, Data
 from sklearn_grf.training import Trainer
@@ -110,10 +110,9 @@ def _start(
     """Fit the best linear-Gaussian network and its posterior, as far as the parts can hold them."""
     model, posterior, noise = module.model, module.posterior, FreshNoise(0)
     is_scored = np.pad(scored, ((0, 0), (0, module.n_hidden)), constant_values=True)
+    if is_last and isinstance(posterior, GenerativePosterior):
+        posterior.centre(torch.from_numpy(np.pad(data.values, ((0, 0), (0, len(module.classes))))))
     if (structure := model.structure) is None:
-        values = torch.from_numpy(data.values)
-        z = noise.normal(len(data), posterior.n_latent, like=values)
-        model.initialize(values, z, torch.from_numpy(data.weight[:, None] * is_scored), None)
         return
 
     copies = int(np.clip(_COPIED_ROWS // len(data) // 2 * 2, 2, _MAX_COPIES))

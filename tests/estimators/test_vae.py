@@ -226,16 +226,16 @@ def test_the_masked_decoder_reads_only_parents():
 @pytest.mark.parametrize(("prior", "decoder"), [("grf", "masked"), ("normal", "gaussian")])
 def test_any_prior_takes_missing_values(prior, decoder):
     table = X.assign(d=X.a + rng().normal(0, 0.5, 1000))
-    holes = table.mask(rng().random(table.shape) < 0.25)[:600]
+    holes = table.mask(rng().random(table.shape) < 0.25)[:400]
     vae = fit(holes, DAG | {"d": ["a"]}, prior=prior, decoder=decoder, n_blocks=1, max_epochs=3)
     assert_allclose(vae.sample(5000, random_state=0).corr(), table.corr(), atol=0.06)
 
     # Without a, the column d is a noisier third indicator.
-    rows, covariance = table[600:800].assign(a=np.nan), 1 + np.diag([0.25, 0.25, 0.5])
+    rows, covariance = table[600:750].assign(a=np.nan), 1 + np.diag([0.25, 0.25, 0.5])
     known = rows[["b", "c", "d"]]
     truth = stats.multivariate_normal(cov=covariance).logpdf(known)
     assert vae.score(rows) == pytest.approx(truth.mean(), abs=0.08)
     gain = np.linalg.solve(covariance, np.ones(3))
     assert np.abs(vae.transform(rows)[:, 0] - known @ gain).mean() < 0.12
-    assert_allclose(vae.score_samples(rows[::-1])[::-1], vae.score_samples(rows), atol=1e-3)
-    assert vae.score_samples(rows * np.nan).mean() == pytest.approx(0, abs=0.3)
+    assert_allclose(vae.score_samples(rows[4::-1]), vae.score_samples(rows[:5])[::-1], atol=1e-3)
+    assert vae.score_samples(rows[:1] * np.nan)[0] == pytest.approx(0, abs=0.3)

@@ -44,7 +44,7 @@ class Decoder(nn.Module, ABC):
         return terms
 
     def initialize(self, *rows: Tensor, **options: Any) -> None:
-        """Start from rows and their latents, where that can be done in closed form."""
+        """Start from rows and their latents, if the decoder has a `structure`."""
 
     def draw(
         self, uniform: Tensor, gaussian: Tensor, z: Tensor, known: Tensor | None = None
@@ -68,17 +68,11 @@ class Decoder(nn.Module, ABC):
     def _distributions(self, x: Tensor, z: Tensor) -> tuple[Tensor, Mixture]:
         location, log_scale = self._outputs(x, z)
         zeros = z.new_zeros(len(self.numeric), 1, 1)
-        mixture = TiedMixture(
-            location=location[self.numeric],
-            log_precision=-log_scale[self.numeric].clamp(-8, 5),
-            logits=zeros,
-            shift=zeros,
-            log_precisions=zeros,
-            tail_logit=zeros[:, 0] - 10,
-            axes=self.axes,
-            nodes=self.numeric[:, None],
-        )
-        return location[self.binary].T, mixture
+        log_precision = -log_scale[self.numeric].clamp(-8, 5)
+        parts = location[self.numeric], log_precision, zeros, zeros, zeros, zeros[:, 0] - 10
+        if any(axis.has_bins for axis in self.axes.axes):
+            return location[self.binary].T, TiedMixture(*parts, self.axes, self.numeric[:, None])
+        return location[self.binary].T, Mixture(*parts)
 
 
 class ModuleDecoder(Decoder):

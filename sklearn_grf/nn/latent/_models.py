@@ -153,7 +153,7 @@ class SplitModel(LatentModel):
 
     def initialize(self, x: Tensor, z: Tensor, weight: Tensor, group: Tensor | None) -> None:
         self.decoder.initialize(x, z, weight[:, : x.shape[1]], group=group, linear=True)
-        if self.prior is not None and self.structure is not None:
+        if self.prior is not None:
             self.prior.initialize(z, self._context(x))
 
     def _context(self, x: Tensor) -> Tensor | None:

@@ -14,6 +14,9 @@ from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, NodewiseFlow, factor
 from sklearn_grf.nn.nodes import Axis, Indicator, Mechanisms, Mixture, encode_features
 from sklearn_grf.nn.noise import Noise
 
+# A masked posterior's latent can read this many columns at their full scale.
+_NARROW_CONTEXT = 32
+
 
 class Draws(NamedTuple):
     """Draws of shape (n_rows, n_draws, n_latent), and their log q, summed over the latents."""
@@ -203,14 +206,19 @@ class EmptyPosterior(Posterior):
 
 
 class OneHot(nn.Module):
-    """Turns each categorical column into indicators of all its categories but the first."""
+    """Turns each categorical column into indicators of all its categories but the first.
+
+    All features then lose their `mean`, and are multiplied by `scale`.
+    """
 
     sources: Tensor
     levels: Tensor
+    mean: Tensor
 
-    def __init__(self, axes: Sequence[Axis]):
+    def __init__(self, axes: Sequence[Axis], mean: Tensor | None = None, scale: float = 1.0):
         super().__init__()
-        self.config = {"axes": axes}
+        self.config, self.scale = {"axes": axes, "mean": mean, "scale": scale}, scale
+        self.register_buffer("mean", torch.zeros(()) if mean is None else mean, persistent=False)
         self.features = [
             (j, Indicator.of_level(level) if axis.n_levels else Indicator())
             for j, axis in enumerate(axes)
@@ -221,7 +229,12 @@ class OneHot(nn.Module):
         self.register_buffer("levels", torch.tensor(levels), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return encode_features(x.index_select(1, self.sources).T, self.levels).T.clamp(-50, 50)
+        features = encode_features(x.index_select(1, self.sources).T, self.levels).T
+        return (features.clamp(-50, 50) - self.mean) * self.scale
+
+    def centred(self, x: Tensor, scale: float) -> "OneHot":
+        """Return a version whose features have mean zero on these rows, and this scale."""
+        return OneHot(self.config["axes"], self(x).mean(0), scale)  # type: ignore[arg-type]
 
     def widen(self, structure: Structure) -> Structure:
         """Return the structure whose context is this module's output."""
@@ -273,6 +286,16 @@ class GenerativePosterior(Posterior):
         """Take a nodewise flow with one component as the last layer."""
         self.start = self.config["start"] = start
 
+    def centre(self, x: Tensor) -> None:
+        """Centre the context on some rows, and scale a wide one down.
+
+        Adam moves every weight about equally far, so a step moves a latent by the sum of all that
+        it reads. With hundreds of columns that would exceed the posterior's own spread.
+        """
+        width = max(sum(j >= self.n_latent for j in own) for own in self.flow.structure.parents)
+        scale = (_NARROW_CONTEXT / max(width, _NARROW_CONTEXT)) ** 0.5
+        self.indicators = self.config["indicators"] = self.indicators.centred(x, scale)
+
     def draw(
         self,
         x: Tensor,
@@ -312,18 +335,17 @@ class GenerativePosterior(Posterior):
         y, log_diagonal = self.flow(gaussian, self.indicators(x))
         if self.start is None:
             return y, log_diagonal
-        tiles: list[tuple[Tensor, Tensor]] = []
+        visited, scales = [], []
 
-        def step(part: Mechanisms, given: Mixture, own: Tensor, places: Tensor) -> Tensor:
-            tiles.append((places, scale := given.std().expand_as(own)))
+        def step(_: Mechanisms, given: Mixture, own: Tensor, cells: Tensor) -> Tensor:
+            visited.append(cells.flatten())
+            scales.append((scale := given.std().expand_as(own)).flatten())
             return given.mean().addcmul(scale, own)
 
-        places = torch.arange(y.numel(), device=y.device).view(y.shape)
-        z = self.start.descend(step, [y, places], x)
-        order, scale = (
-            torch.cat([each.flatten() for each in own]) for own in zip(*tiles, strict=True)
-        )
-        return z, log_diagonal.flatten().index_add(0, order, scale.log()).view(y.shape)
+        # The pass goes tile by tile, so the cells' numbers put the scales back in order.
+        z = self.start.descend(step, [y, torch.arange(y.numel(), device=y.device).view(y.shape)], x)
+        total = log_diagonal.flatten().index_add(0, torch.cat(visited), torch.cat(scales).log())
+        return z, total.view(y.shape)
 
     def _score(self, gaussian: Tensor, z: Tensor, log_diagonal: Tensor, log_q: Tensor) -> Tensor:
         """Return grad_z log q by back substitution, which fixes one generation in each pass."""
