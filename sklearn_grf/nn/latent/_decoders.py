@@ -43,7 +43,7 @@ class Decoder(nn.Module, ABC):
         terms[:, self.numeric] = mixture.log_prob(x[:, self.numeric].T).T
         return terms
 
-    def initialize(self, *rows: Tensor, **options: Any) -> None:
+    def initialize(self, x: Tensor, z: Tensor, weight: Tensor, **options: Any) -> None:
         """Start from rows and their latents, if the decoder has a `structure`."""
 
     def draw(
@@ -124,8 +124,8 @@ class MaskedDecoder(Decoder):
         self.structure, self.line = structure, LinearLayers(structure, 1)
         self.networks = MaskedNetworks(masks, 1, Activation(_relu), generator, n_outputs=2)
 
-    def initialize(self, x: Tensor, z: Tensor, *weights: Tensor, **options: Any) -> None:  # type: ignore[override]
-        self.line.initialize(x, z)
+    def initialize(self, x: Tensor, z: Tensor, weight: Tensor, **options: Any) -> None:
+        self.line.initialize(x, z, weight > 0)
 
     def _outputs(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         x, z = x.T.contiguous(), z.T.contiguous()
