@@ -1,5 +1,6 @@
 """Read the values of the treatment that a user names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ _WIDE_GAP = 0.2
 # A dose of which one value has this share of the rows has no derivative there to average. Its slope
 # is taken between that value and these quantiles of the others.
 _POINT_MASS, _SECANT = 0.2, (0.1, 0.9)
+# The order of two names says nothing, as "treated" comes before "untreated". These names do.
+_UNTREATED = {"0", "false", "no", "none", "control", "placebo", "untreated", "unexposed"}
 
 
 @dataclass(frozen=True)
@@ -85,14 +88,20 @@ def read_contrasts(
             f'population must be "all", since {exposure!r} is a dose here, and has no arms. To '
             "compare none with some, make it a column of True and False."
         )
-    if population == "treated" and len(pairs) > 1:
+    arms = layout.categories[TREATMENT] or ()
+    if population == "treated" and contrast is None and not _shows_the_treated(arms):
         raise ValueError(
-            f"{name!r} has {n_arms} categories, so say who the treated are, with "
+            f"{name!r} has the categories {list_names(arms, 20)}, so say who the treated are, with "
             "contrast=(baseline, treated)."
         )
     if pairs or strategy.instruments:
         return Contrasts(pairs, not pairs)
     return Contrasts(_secant(seen[~np.isnan(seen)]), True)
+
+
+def _shows_the_treated(arms: Sequence) -> bool:
+    """Return whether the second of two arms is the treated one, as in 0 and 1, or no and yes."""
+    return len(arms) == 2 and (not isinstance(arms[0], str) or arms[0].casefold() in _UNTREATED)
 
 
 def _secant(seen: NDArray) -> tuple[tuple[float, float], ...]:

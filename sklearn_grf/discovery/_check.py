@@ -22,6 +22,8 @@ from sklearn_grf.table import as_frame, check_intervened
 
 # A node's suspects are looked at closely until this many have been confirmed.
 _MAX_CONFIRMED = 8
+# An edge earns nothing if it gains fewer nats than this over all rows, beyond its terms' cost.
+_NEGLIGIBLE_GAIN = 0.5
 
 
 def check_dag(
@@ -115,10 +117,11 @@ def check_dag(
     )
     tests["p_value"] = _holm(tests["p_value"].to_numpy())
     edges = tabulate(evidence, rows)
+    is_needless = edges["strength"] * score.n_rows < _NEGLIGIBLE_GAIN
     return DAGReport(
         p_value=float(min(tests["p_value"], default=1)),
         missing_edges=_missing_edges(tests, alpha),
-        needless_edges=edges[edges["strength"] == 0].reset_index(drop=True),
+        needless_edges=edges[is_needless].reset_index(drop=True),
         edges=edges,
         tests=tests.drop(columns="strength").reset_index(drop=True),
         dag=graph,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sklearn_grf.discovery._noise import Noise, fit_noise, normal_noise
 from sklearn_grf.discovery._selection import least_squares
-from sklearn_grf.discovery._terms import Candidates
+from sklearn_grf.discovery._terms import Candidates, coefficient_cost
 from sklearn_grf.discovery._variables import Continuous, Variable
 
 _MAX_ROUNDS = 4
@@ -25,6 +25,8 @@ _FLEXIBILITY_COST = 5.0
 # A scale other than the column's own costs its origin, and the choice.
 _SCALE_COST = 5.0
 _MAX_LOG_SCALE = 6.0
+# The places of a column's own scale, and of the one on which it is not skewed.
+_RAW, _LOGARITHMIC = 0, -1
 
 
 class Fit(NamedTuple):
@@ -63,8 +65,8 @@ def fit_continuous(
             best, losses = fit, its_losses
         if gain < _TOLERANCE:
             break
-    linear = _fit_linear(*response.scales[0], candidates, weight)
-    best, rows = max(best, linear, key=lambda fit: fit.score(weight)), response.rows
+    linear = (_fit_linear(response, parents, scale, weight) for scale in (_RAW, _LOGARITHMIC))
+    best, rows = max(best, *linear, key=lambda fit: fit.score(weight)), response.rows
     return Fit(
         best.log_likelihood * rows,
         best.cost,
@@ -74,12 +76,15 @@ def fit_continuous(
     )
 
 
-def _fit_linear(y: NDArray, log_slope: NDArray, additive: Candidates, weight: NDArray) -> Fit:
-    terms = additive.terms[: additive.n_lines]
+def _fit_linear(response: Continuous, parents: list[Variable], scale: int, weight: NDArray) -> Fit:
+    """Fit the linear normal model, with every column on the same kind of scale."""
+    y, log_slope = response.scales[scale]
+    terms = np.array([np.ones_like(y), *(own.lines[scale] for own in parents if len(own.lines))])
     residual = y - least_squares(terms, y, weight) @ terms
     noise = normal_noise(residual, weight)
     residuals = np.array([noise.score, residual * noise.score])
-    return Fit(noise.log_density + log_slope, additive.unit * (len(terms) - 1), residuals, terms)
+    cost = coefficient_cost(weight) * (len(terms) - 1)
+    return Fit(noise.log_density + log_slope, cost, residuals, terms)
 
 
 def _rounds(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn_grf.discovery._continuous import Fit, fit_continuous
 from sklearn_grf.discovery._discrete import fit_discrete
 from sklearn_grf.discovery._sample import Sample
+from sklearn_grf.discovery._terms import coefficient_cost
 from sklearn_grf.discovery._variables import N_BROAD_FACTORS
 
 # A further parent is fitted if a score test promises this share of its cost.
@@ -44,7 +45,7 @@ class Score:
         #: The effort spent so far, in regressions on 1,000 rows.
         self.work = 0.0
         self.n_rows = float(sample.weight.sum())
-        self.line_cost = np.log(max(self.n_rows, 2)) / 2
+        self.line_cost = coefficient_cost(sample.weight)
         #: A greater loss is beyond chance, since a row's log-likelihood varies by about a nat.
         self.obvious_loss = 3 * self.n_rows**0.5
         whole = np.log(max(len(sample.variables), 10)) + self.line_cost

@@ -20,6 +20,11 @@ _CURVE_COST = 1.5
 _PRODUCT_COST = 2.5
 
 
+def coefficient_cost(weight: NDArray) -> float:
+    """Return Schwarz's price of one coefficient, in nats."""
+    return float(np.log(max(weight.sum(), 2))) / 2
+
+
 class Selection(NamedTuple):
     """The chosen terms, their places among the candidates, their cost in nats, and the fit."""
 
@@ -46,7 +51,7 @@ class Candidates:
     @classmethod
     def of(cls, parents: list[Variable], weight: NDArray) -> "Candidates":
         """List the constant, a line in each numeric parent, and the curves."""
-        unit = float(np.log(max(weight.sum(), 2))) / 2
+        unit = coefficient_cost(weight)
         lines = [np.ones((1, len(weight)), np.float32), *(each.lines[:1] for each in parents)]
         blocks, places = [*lines, *(each.curves for each in parents)], range(len(parents))
         owner = np.repeat([-1, *places, *places], list(map(len, blocks)))

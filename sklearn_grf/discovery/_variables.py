@@ -24,12 +24,13 @@ _MAX_CONTRASTS = 12
 N_BROAD_FACTORS = 4
 # A value that this share of the rows of a continuous column take is an atom.
 _ATOM_SHARE = 0.1
-# Noise of this size, in gaps between deciles, keeps the likelihood of an exact formula finite.
+# Noise of this size, in steps between deciles, keeps the likelihood of an exact formula finite.
 _RESOLUTION = 0.004
 # Beyond this many standard deviations of the bulk, values are drawn in logarithmically.
 _REACH = 20.0
-# A column is also tried on a logarithmic scale if one tail is this many times the other.
-_SKEW = 1.5
+# A column is also tried on a logarithmic scale if the log-ratio of its tails exceeds this over the
+# root of the rows, which for a normal column is 2.6 standard errors.
+_SKEW = 5.5
 _KNOTS = np.array([0.04, 0.12, 0.25, 0.37, 0.5, 0.63, 0.75, 0.88, 0.96])
 
 
@@ -106,11 +107,11 @@ class Variable:
 
         smooth = ~is_atom[codes]
         x = x + _RESOLUTION * np.diff(np.quantile(values, _KNOTS)).min() * rng.normal(size=len(x))
-        # A rounded value stands for its whole cell, or ties would pass for a sharp density.
-        gaps = np.diff(values)
-        cells = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
-        cells = np.minimum(cells, cells[is_tied].max(initial=0))
-        spread = x + cells[codes] * rng.uniform(-0.5, 0.5, len(x))
+        # A rounded value stands for its whole bin, or ties would pass for a sharp density.
+        spacing = np.diff(values)
+        widths = np.minimum(np.r_[spacing[0], spacing], np.r_[spacing, spacing[-1]])
+        widths = np.minimum(widths, widths[is_tied].max(initial=0))
+        spread = x + widths[codes] * rng.uniform(-0.5, 0.5, len(x))
         scales = _scales(np.stack([x, spread]), spread[smooth], weight[smooth])
         terms = _terms([both[0] for both, _ in scales], levels[codes], weight)
         continuous = Continuous(smooth, [(both[1], slopes[1]) for both, slopes in scales])
@@ -137,10 +138,10 @@ def quantiles(x: NDArray, weight: NDArray, levels: NDArray) -> NDArray:
 
 
 def steps(x: NDArray, weight: NDArray) -> tuple[NDArray, NDArray]:
-    """Return smooth steps at the quantiles of x, and their widths, which follow the gaps."""
+    """Return smooth steps at the quantiles of x, and their widths."""
     knots = quantiles(x, weight, _KNOTS).astype(x.dtype)
-    gaps = knots[1:] - knots[:-1]
-    widths = 0.75 * (np.append(gaps, gaps[-1]) + np.append(gaps[0], gaps)) + 1e-6
+    spacing = knots[1:] - knots[:-1]
+    widths = 0.75 * (np.append(spacing, spacing[-1]) + np.append(spacing[0], spacing)) + 1e-6
     return np.tanh((x - knots[:, None]) / widths[:, None]), widths
 
 
@@ -168,7 +169,7 @@ def _scales(x: NDArray, sample: NDArray, weight: NDArray) -> list[tuple[NDArray,
     scales = [(x.clip(-_REACH, _REACH) + np.sign(x) * np.log1p(beyond), -np.log1p(beyond))]
     sign = np.sign(high + low - 2 * middle)
     short, long = np.sort([middle - low, high - middle]) / unit
-    if long > _SKEW * short > 0:
+    if long > np.exp(_SKEW / np.sqrt(weight.sum())) * short > 0:
         end = (middle - least if sign > 0 else most - middle) / unit
         origin = max(short * long / (long - short), end + 0.1 * (end - short))
         shifted = np.maximum(sign * x + origin, origin - end + 1e-9)

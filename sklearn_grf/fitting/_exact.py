@@ -17,8 +17,8 @@ MAX_LEVELS, ROWS_PER_LEVEL = 1024, 4
 
 # The strengths of the Dirichlet prior that are tried, in rows.
 _STRENGTHS = np.geomspace(0.5, 2000, 13).tolist()
-# The uniform share of a regression's prior, which stands for the doubt in its coefficients.
-_DOUBT = 0.1
+# The doubt in a regression's coefficients is a uniform share of its prior, worth at most some rows.
+_DOUBT, _DOUBT_ROWS = 0.1, 0.5
 # The most that an asserted edge's effect may be shrunk, as the prior's share of a configuration.
 _MAX_SHRINKAGE = 0.05
 # A regression is judged on the configurations of each of these folds by a fit to the others.
@@ -93,14 +93,18 @@ def add_counts(family: Family) -> Term | None:
     choices = [(prior, prior, a) for prior in plain for a in _STRENGTHS if a <= limit]
     n_plain = len(choices)
     if len(family.flow.structure.parents[family.node]) > 1 or not family.asserted:
-        choices += [(unseen, (fitted + unseen) / 2, a) for a in _STRENGTHS]
+        for a in _STRENGTHS:
+            doubt = min(_DOUBT, _DOUBT_ROWS / a)
+            choices += [(unseen.lerp(plain[0], doubt), fitted.lerp(plain[0], doubt), a)]
     evidence = torch.stack([dirichlet_evidence(counts, judged, a) for judged, _, a in choices])
     if not family.n_levels and _ordinal_evidence(family) > evidence.max():
         return None
     belief, totals = evidence.softmax(0), counts.sum(1, keepdim=True)
     posteriors = torch.stack([(counts + a * prior) / (totals + a) for _, prior, a in choices])
     line = line * belief[n_plain:].sum()  # what an unseen configuration gets
-    values = torch.tensordot(belief, posteriors, 1).log() - features.T @ line[:, 1:].T - line[:, 0]
+    log_p = torch.tensordot(belief, posteriors, 1).log()
+    log_p = log_p + _intercepts(log_p, counts)
+    values = log_p - features.T @ line[:, 1:].T - line[:, 0]
     _clear(family)
     if not family.n_levels:
         _place_components(family, levels)
@@ -108,6 +112,12 @@ def add_counts(family: Family) -> Term | None:
     family.stack.intercept[family.index, :n_levels] = line[:, :1]
     family.stack.slopes[family.index, :n_levels] = line[:, 1:]
     return table.with_values(values)
+
+
+def _intercepts(log_p: Tensor, counts: Tensor) -> Tensor:
+    """Return the logits to add so that smoothing leaves each level its share of the rows."""
+    expected = counts.sum(1) @ log_p.exp()
+    return ((counts.sum(0) + 0.5) / expected).log()
 
 
 def _logistic(family: Family, features: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -121,8 +131,8 @@ def _logistic(family: Family, features: Tensor, counts: Tensor) -> tuple[Tensor,
     codes = code.double().expand(_N_FOLDS + 1, -1)
     lines = fit_logits(each(features[:, row]), codes, sample, levels, each(zeros))
     p = (lines[..., :1] + lines[..., 1:] @ features).softmax(1).mT
-    p = (1 - _DOUBT) * p + _DOUBT / n_levels
-    return lines[-1], p[-1], (p * is_held[..., None]).sum(0)
+    unseen = (p * is_held[..., None]).sum(0)
+    return lines[-1], (p[-1] + unseen) / 2, unseen
 
 
 def dirichlet_evidence(counts: Tensor, prior: Tensor, strength: float) -> Tensor:

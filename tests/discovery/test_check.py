@@ -132,3 +132,11 @@ def test_any_form_of_table_gives_the_same_answer(chain):
 def test_bad_input_is_explained(dag, options, message, chain):
     with pytest.raises(ValueError, match=message):
         check_dag(dag, chain, **options)
+
+
+def test_an_idle_category_is_a_needless_parent():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=1500), "region": rng.choice([*"nesw"], 1500)})
+    X["y"] = X.x + rng.logistic(size=1500) > 0
+    needless = check_dag({"y": ["x", "region"]}, X).needless_edges
+    assert needless[["parent", "child"]].to_numpy().tolist() == [["region", "y"]]

@@ -417,3 +417,13 @@ def test_published_answers(name, treatment, outcome, published):
     X = pd.read_csv(f"{folder}/effects/{name}.csv")
     effect = CausalEffect({outcome: list(X.columns.drop(outcome))}, treatment, outcome).fit(X)
     assert abs(effect.estimate_ - published) < 0.6 * effect.std_error_
+
+
+def test_the_treated_are_not_guessed_from_the_order_of_names():
+    X, _ = study()
+    named = X.assign(t=X.t.map({1: "drug", 0: "placebo"}))
+    with pytest.raises(ValueError, match="say who the treated are"):
+        fit(named, population="treated")
+    expected = pytest.approx(fit(X, population="treated").estimate_, abs=0.01)
+    assert fit(named, population="treated", contrast=("placebo", "drug")).estimate_ == expected
+    assert fit(X.assign(t=X.t.map({1: "yes", 0: "no"})), population="treated").estimate_ == expected

@@ -248,3 +248,11 @@ def test_a_cause_of_whether_a_column_is_zero_is_found(chances):
     cost = (rng.random(1500) < np.take(chances, t)) * rng.lognormal(3, 1, 1500)
     search = DAGSearch(tiers=[["t"], ["cost"]]).fit(pd.DataFrame({"t": t, "cost": cost}))
     assert list(search.dag_.edges) == [("t", "cost")]
+
+
+@pytest.mark.parametrize("skew", [0.125, 0.5, 1.0])
+def test_a_log_normal_column_brings_no_false_edge_or_direction(skew):
+    a, b, c = np.random.default_rng(1).normal(size=(3, 1000)).cumsum(axis=0)
+    edges = DAGSearch().fit(pd.DataFrame({"a": a, "b": np.exp(skew * b), "c": c})).edges_
+    assert sorted(map(sorted, zip(edges.parent, edges.child, strict=True))) == [[*"ab"], [*"bc"]]
+    assert not edges.oriented.any()
