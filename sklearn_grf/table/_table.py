@@ -186,25 +186,32 @@ class Table:
     ) -> None:
         """Make the formulas hold, in place, by changing only numbers that are `free`.
 
-        Where a result is given, its finest free input is solved for. The formulas of the `cut`
-        columns, which an intervention has replaced, are left out. Without `snap`, new numbers may
-        lie off their grid, as means do.
+        Where a result is given, its finest free input is solved for, and another formula's result
+        only as a last resort. The formulas of the `cut` columns, which an intervention has
+        replaced, are left out. Without `snap`, new numbers may lie off their grid, as means do.
         """
         formulas, free = [f for f in self.formulas if f.child not in cut], free.copy()
+        results = {formula.child for formula in formulas}
+
+        def compute() -> None:
+            for formula in formulas:
+                rows = free[:, formula.child]
+                x = formula([numbers[rows, j] for j in formula.inputs])
+                self._put(numbers, rows, formula.child, x, always=True, snap=snap)
+
         with np.errstate(all="ignore"):
+            compute()
             for formula in reversed(formulas):
                 inputs, given = list(formula.inputs), ~free[:, formula.child]
-                for i in np.argsort([self._coarseness(j) for j in inputs]).tolist():
+                ranks = [(j in results, *self._coarseness(j)) for j in inputs]
+                for i in sorted(range(len(inputs)), key=ranks.__getitem__):
                     if formula.can_solve(i) and (rows := given & free[:, inputs[i]]).any():
                         x = formula.solve(
                             [*numbers[rows].T[inputs]], numbers[rows, formula.child], i
                         )
                         self._put(numbers, rows, inputs[i], x, always=False, snap=snap)
                         given, free[rows, inputs[i]] = given & ~rows, False
-            for formula in formulas:
-                rows = free[:, formula.child]
-                x = formula([numbers[rows, j] for j in formula.inputs])
-                self._put(numbers, rows, formula.child, x, always=True, snap=snap)
+            compute()
 
     def typical(self, j: int, draws: NDArray) -> NDArray:
         """Return each row's mean of drawn numbers, on the grid, or its commonest code."""
@@ -242,9 +249,11 @@ class Table:
             )
         return numbers
 
-    def _coarseness(self, j: int) -> float:
+    def _coarseness(self, j: int) -> tuple[float, float]:
+        """Return a column's step over its range, and, to break ties, how narrow that range is."""
         column = cast(Number, self.columns[j])
-        return column.ties.step / max(np.ptp(column.seen), column.ties.step, 1e-300)
+        width = max(np.ptp(column.seen), column.ties.step, 1e-300)
+        return column.ties.step / width, 1 / width
 
     def _put(
         self, numbers: NDArray, rows: NDArray, j: int, x: NDArray, always: bool, snap: bool

@@ -245,3 +245,22 @@ def test_counterfactuals_of_rows_that_are_alike_average_to_the_intervention():
 def test_evidence_is_one_row(model):
     with pytest.raises(ValueError, match="one row, not 3"):
         model.sample(evidence=clinic(3))
+
+
+@pytest.mark.filterwarnings("ignore:.*exact function")
+@pytest.mark.parametrize("node", ["bill", "total"])
+def test_evidence_on_a_formula_agrees_with_rejection(node):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"price": rng.lognormal(2, 0.5, 600).round(2), "n": 1 + rng.poisson(2, 600)})
+    X["bill"] = (X.price * X.n).round(2)
+    X["tip"] = (X.bill * rng.uniform(0.05, 0.2, 600)).round(2)
+    X["total"] = X.bill + X.tip
+    dag = {"bill": ["price", "n"], "tip": ["bill"], "total": ["bill", "tip"]}
+    model = fit(X, dag, max_epochs=0)
+    drawn = model.sample(1000, random_state=0, evidence={node: 30.0})
+    kept = model.sample(100_000, random_state=0).query(f"abs({node} - 30) < 0.5")
+    for name in ["price", "n", "tip"]:
+        assert drawn[name].mean() == pytest.approx(kept[name].mean(), abs=0.2 * kept[name].std())
+        assert drawn[name].std() == pytest.approx(kept[name].std(), rel=0.25)
+    np.testing.assert_allclose(drawn.total, drawn.bill + drawn.tip, atol=0.006)
+    np.testing.assert_allclose(drawn.bill, drawn.price * drawn.n, atol=0.006)

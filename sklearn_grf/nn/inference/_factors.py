@@ -5,15 +5,17 @@ work follows those alone.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from sklearn_grf.nn.flows import NodewiseFlow
 from sklearn_grf.nn.inference._problem import Problem
-from sklearn_grf.nn.nodes import Conditional, Mechanisms
+from sklearn_grf.nn.nodes import Conditional, FormulaTerm, Mechanisms, Mixture
 
 # Cells times particles that are evaluated at once: what a cache holds, or what keeps a GPU busy.
 _CPU_TILE, _DEVICE_TILE = 2**13, 2**18
@@ -24,6 +26,9 @@ _WIDE_TILE = 2**21
 _OWN_CALL = 1024
 # Copying a node's weights costs about as much as evaluating this many particles.
 _COPY_COST = 64
+# Particles cannot move along a surface that has no thickness. So a formula's noise is this share of
+# the spread that its unknown inputs cause, and the table makes it exact when it decodes the draws.
+_FORMULA_NOISE = 0.01
 
 
 class Factors(NamedTuple):
@@ -43,6 +48,20 @@ class Factors(NamedTuple):
     def given(self, values: Tensor) -> Conditional:
         """Return the cells' distributions, given each particle's values of their parents."""
         return self.mechanisms(values[self.parent_slots].add_(self.parent_values).flatten(2))
+
+    def blurred(self, values: Tensor) -> Conditional:
+        """Return the same, but with some noise in each formula that has unknown inputs."""
+        given, parts = self.given(values), self.mechanisms.terms
+        formulas = [(at, own) for at, terms in parts for own in terms if type(own) is FormulaTerm]
+        if not formulas:
+            return given
+        assert isinstance(given, Mixture)
+        noise = torch.zeros_like(self.parent_slots[:, 0], dtype=values.dtype)
+        for places, formula in formulas:
+            is_unknown = self.parent_slots[places][:, formula.columns] < len(values) - 1
+            noise[places] = (is_unknown * formula.sensitivity[:, None]).amax(1).to(noise.dtype)
+        limit = -(_FORMULA_NOISE * noise).log().repeat_interleave(values.shape[1], 1)
+        return replace(given, log_precision=given.log_precision.minimum(limit))
 
     def fold(self, by_cell: Tensor) -> Tensor:
         """Turn the shape (n_cells, n_particles) into the one that the distributions take."""

@@ -127,7 +127,7 @@ def _sweep(
     for rank, step in enumerate(blocks.steps):
         target = steering.target(rank, positions)
         for factors in step:
-            given, block = factors.given(values), blocks.block[factors.cell]
+            given, block = factors.blurred(values), blocks.block[factors.cell]
             prior: Any = given
             if (region := problem.within.get(factors.node)) is not None:
                 prior = steered = region.restrict(
@@ -149,7 +149,7 @@ def _sweep(
             if observer:
                 observer(factors, prior, position, False)
     for factors, value in blocks.known(size):
-        given = factors.given(values)
+        given = factors.blurred(values)
         add(log_likelihood, factors, given.log_prob(value))
         if observer:
             observer(factors, given, value, True)

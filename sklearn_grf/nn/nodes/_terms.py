@@ -165,6 +165,8 @@ class FormulaTerm(Term):
 
     extrapolates = True
     columns: Tensor
+    #: About how many standard deviations the node moves when each input moves by one.
+    sensitivity: Tensor
 
     def __init__(
         self,
@@ -180,17 +182,25 @@ class FormulaTerm(Term):
         self.config |= {"warps": warps, "axis": axis}
         self.monomials = list(zip(coefficients, exponents, strict=True))
         self.warps, self.axes = warps, Axes([axis])
+        ones = torch.ones(len(columns), 1, dtype=torch.float64)
+        changes = (
+            self._value(x * ones) - self._value(x * (1 - 2 * ones[:, 0].diag())) for x in (1, -1)
+        )
+        sensitivity = sum(change.abs() / 4 for change in changes)
+        self.register_buffer("sensitivity", torch.as_tensor(sensitivity).clamp(max=1), False)
 
     def forward(self, features: Tensor) -> Tensor:
-        values = features[:, self.columns].double().T
-        raw = [warp.inverse(x) for warp, x in zip(self.warps, values, strict=False)]
-        total = torch.zeros_like(values[0])
+        value = self._value(features[:, self.columns].double().T).to(features.dtype)
+        span = self.axes.span(self.columns.new_zeros(()), value)
+        return ((span.lower + span.upper) / 2)[:, None]
+
+    def _value(self, inputs: Tensor) -> Tensor:
+        raw = [warp.inverse(x) for warp, x in zip(self.warps, inputs, strict=False)]
+        total = torch.zeros_like(inputs[0])
         for coefficient, powers in self.monomials:
             factors = [x**power for x, power in zip(raw, powers, strict=True)]
             total = total + coefficient * torch.stack(factors).prod(0)
-        value = self.warps[-1](total.nan_to_num(0)).clamp(-1e20, 1e20).to(features.dtype)
-        span = self.axes.span(self.columns.new_zeros(()), value)
-        return ((span.lower + span.upper) / 2)[:, None]
+        return self.warps[-1](total.nan_to_num(0)).clamp(-1e20, 1e20)
 
 
 #: The kinds of term, by the names that model files use.
