@@ -77,9 +77,10 @@ def fit_continuous(
 
 
 def _fit_linear(response: Continuous, parents: list[Variable], scale: int, weight: NDArray) -> Fit:
-    """Fit the linear normal model, with every column on the same kind of scale."""
+    """Fit the linear normal model, with all numbers on one kind of scale."""
     y, log_slope = response.scales[scale]
-    terms = np.array([np.ones_like(y), *(own.lines[scale] for own in parents if len(own.lines))])
+    lines = (own.lines[[scale]] if len(own.lines) else own.curves[1:] for own in parents)
+    terms = np.vstack([np.ones_like(y), *lines])
     residual = y - least_squares(terms, y, weight) @ terms
     noise = normal_noise(residual, weight)
     residuals = np.array([noise.score, residual * noise.score])

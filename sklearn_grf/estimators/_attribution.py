@@ -20,6 +20,9 @@ from sklearn_grf.nn.inference import filled
 from sklearn_grf.nn.noise import KeyedNoise
 from sklearn_grf.table import find_label, like
 
+# A new category in this share of a table's rows is too rare to move its shares.
+_FEW_NEW = 0.01
+
 
 class AttributionMixin(GenerativeMixin):
     """Adds `attribute`."""
@@ -67,6 +70,7 @@ class AttributionMixin(GenerativeMixin):
             flow, nodes, lambda values: self._decoded(nodes[-1], values), self._uncertainty, seed
         )
         rows, is_known = self._rows_to_explain(X, "X", flow, nodes[-1], seed)
+        self._check_categories(rows, nodes[:-1], 0 if reference is None else _FEW_NEW)
         if reference is None:
             shares = np.where(is_known[:, None], np.zeros(X.shape), np.nan)
             with torch.no_grad():
@@ -75,6 +79,7 @@ class AttributionMixin(GenerativeMixin):
                 )
             return like(X, shares, labels)
         before = self._rows_to_explain(self._checked(reference), "reference", flow, nodes[-1], seed)
+        self._check_categories(before[0], nodes[:-1], _FEW_NEW)
         with torch.no_grad():
             *results, freedom = attribution.of_tables(before[0], rows)
         share, error = np.zeros((2, len(labels)))
@@ -106,6 +111,18 @@ class AttributionMixin(GenerativeMixin):
             check_determined(self.dag_, [cause], [target])
         check_determined(self.dag_, [target])
         return [place[node] for node in nx.topological_sort(self.dag_) if node in causes]
+
+    def _check_categories(self, rows: Cases, causes: list[int], allowed: float) -> None:
+        """Refuse if over this share of the rows have a cause whose category is new."""
+        layout = self._table.layout
+        for j in causes:
+            known = layout.categories[j]
+            if known and (rows.values[:, j] == len(known)).double().mean() > allowed:
+                raise ValueError(
+                    f"{layout.labels[j]!r} has a category that fit did not see, so the model "
+                    "cannot tell its effect from a change in the nodes below it. Fit the model to "
+                    "rows that include it, such as both tables together."
+                )
 
     def _rows_to_explain(
         self, X: Any, name: str, flow: NodewiseFlow, target: int, seed: int

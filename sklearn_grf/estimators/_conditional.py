@@ -38,12 +38,15 @@ class ConditionalDistribution:
         return f"<ConditionalDistribution of {self._label!r} in {len(self):,} rows>"
 
     def mean(self) -> NDArray:
-        """Return each row's mean, which is not rounded to the column's grid.
+        """Return each row's mean, not rounded to the grid; for a boolean, the chance of True.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
+        if self._number is None and (levels := self._layout.categories[self._column.j]):
+            if all(isinstance(level, bool | np.bool_) for level in levels):
+                return self.probabilities().to_numpy() @ np.array(levels, dtype=np.float64)
         self._check_numeric("mean")
         return self._gather(lambda _, own: own.mean(), "mean")
 
@@ -207,12 +210,14 @@ class ConditionalMixin(Mixin):
         layout = self._table.layout
         j = layout.labels.index(find_label(target, layout.labels, "target", "column"))
         X, others = as_table(X, self), layout.without(j)
-        if X.shape[1] != len(others.labels):
+        names = column_labels(X)
+        if X.shape[1] > len(others.labels) or (names is None and X.shape[1] < len(others.labels)):
             X = drop_column(self._checked(X), j)
-        elif column_labels(X) not in (None, others.labels, list(range(X.shape[1]))):
+        elif names not in (None, others.labels, list(range(len(others.labels)))):
             raise ValueError(
-                f"X has the columns {column_labels(X)}, but those beside the target are "
-                f"{others.labels}. Select them in that order; one that is unknown may hold NaN."
+                f"X has the columns {names}, but those beside the target are "
+                f"{others.labels}. Select them in that order, with NaN for the unknown ones, as "
+                "X.reindex(columns=...) does."
             )
         return self._conditional(X, j)
 

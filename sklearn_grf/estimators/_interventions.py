@@ -147,7 +147,15 @@ class Intervention:
         n_rows, labels = len(values[self.j]), self.table.layout.labels
         if isinstance(self.action, Policy):
             rows = pd.DataFrame({labels[j]: column(j) for j in self._columns}, range(n_rows))
-            numbers = self._parse(self.action.rule(rows, self.rng))
+            try:
+                result = self.action.rule(rows, self.rng)
+            except (KeyError, AttributeError) as error:
+                error.add_note(
+                    f"The Policy in {self.name} sees only the columns {list(rows)}. List every node "
+                    "that it looks at in reads=."
+                )
+                raise
+            numbers = self._parse(result)
         else:
             numbers = self._parse(self.action(column(self.j)))
         if len(numbers) not in (1, n_rows):

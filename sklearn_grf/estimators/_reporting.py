@@ -118,9 +118,10 @@ class ReportingMixin(PosteriorMixin):
             layout.categories,
             layout.labels,
             data,
+            self._standardized(data),
             draws,
             self._anchor_nodes(),
-            self._is_linear,
+            self._is_linear and all(warp.is_linear for warp in table.warps.values()),
         )
 
 

@@ -48,6 +48,7 @@ def describe_network(
     categories: Sequence[list | None],
     labels: Sequence,
     data: Data,
+    standardized: Data,
     draws: NDArray,
     anchors: Mapping[int, int],
     is_linear: bool,
@@ -60,14 +61,14 @@ def describe_network(
         Over the columns, the hidden classes and the continuous latents, in that order.
     categories, labels : sequence
         Those of each node.
-    data : Data
-        Canonical raw rows.
+    data, standardized : Data
+        Canonical rows, raw and on the model's own scales.
     draws : ndarray of shape (n_first_rows, n_draws, n_nodes)
         From the posterior, with the columns raw.
     anchors : dict
         From each latent to the child that it rises with.
     is_linear : bool
-        Whether the model is still its linear start.
+        Whether the model is linear in the raw columns.
     """
     n_columns, flat = data.values.shape[1], draws[:, : max(2, _N_DRAWS // len(draws))]
     n_draws, flat = flat.shape[1], flat.reshape(-1, structure.n_nodes)
@@ -85,13 +86,17 @@ def describe_network(
     is_linear = is_linear or bool((bend < BENT + _BENT_ROWS / len(draws)).all())
     pairs = [(j, i) for i, own in enumerate(coding.structure.parents) for j in own]
     error, coefficient, coefficient_error = np.full((3, len(pairs)), np.nan)
-    folds, plain = None, data[np.flatnonzero(data.natural.all(axis=1))]
+    rows = np.flatnonzero(data.natural.all(axis=1))
+    folds, plain = None, data[rows]
+
+    def fit_line(values: NDArray) -> tuple[LinearNetwork, NDArray, Gaussian]:
+        columns, n_rows = Gaussian(coding(values), plain.weight), plain.weight.sum() / _PRIOR_SHARE
+        network = LinearNetwork(coding.structure.parents, columns.covariance, n_rows)
+        return network, network.fit(np.append(loading, 0.5 * np.log(noise.clip(0.01)))), columns
+
     is_small = len(pairs) + len(coding.sources) <= _MAX_PARAMETERS
     if is_small and not any(categories[n_columns:]) and len(np.unique(plain.group)) > 2:
-        columns = Gaussian(coding(plain.values), plain.weight)
-        n_rows = plain.weight.sum() / _PRIOR_SHARE
-        network = LinearNetwork(coding.structure.parents, columns.covariance, n_rows)
-        parameters = network.fit(np.append(loading, 0.5 * np.log(noise.clip(0.01))))
+        network, parameters, columns = fit_line(plain.values)
         group = plain.dense_group
         estimates = Estimates(
             network, parameters, columns, None if is_linear and not plain.is_grouped else group
@@ -108,6 +113,8 @@ def describe_network(
         else:
             error *= np.sqrt(len(data) / len(draws))
         if network.size <= _MAX_GAIN_NODES:
+            if not is_linear:  # a skewed column hides its latent from a line, unless it is warped
+                _, parameters, columns = fit_line(standardized.values[rows])
             folds = Folds.of(coding.structure, parameters, columns, group)
 
     names = [

@@ -131,3 +131,10 @@ def test_the_supply_chains_incident_is_traced_to_demand_and_confirmed():
     model = fit(table.loc["w1"], pd.read_csv(folder / "supply_chain_edges.csv").values.tolist())
     shares = model.attribute(table.loc["w2"], "received", reference=table.loc["w1"]).share
     assert set(shares.index[shares.abs() > 0.1 * shares.sum()]) == {"demand", "confirmed"}
+
+
+def test_a_new_category_of_a_cause_is_refused(model):
+    rows = week(300, 1)
+    rows.loc[:90, "kind"] = "third"
+    with pytest.raises(ValueError, match="'kind' has a category that fit did not see"):
+        model.attribute(rows, "y", reference=week(300, 2))

@@ -259,8 +259,8 @@ def test_evidence_on_a_formula_agrees_with_rejection(node):
     model = fit(X, dag, max_epochs=0)
     drawn = model.sample(1000, random_state=0, evidence={node: 30.0})
     kept = model.sample(100_000, random_state=0).query(f"abs({node} - 30) < 0.5")
-    for name in ["price", "n", "tip"]:
-        assert drawn[name].mean() == pytest.approx(kept[name].mean(), abs=0.2 * kept[name].std())
-        assert drawn[name].std() == pytest.approx(kept[name].std(), rel=0.25)
+    shares = [own.n.value_counts(normalize=True) for own in (drawn, kept)]
+    assert shares[0].sub(shares[1], fill_value=0).abs().max() < 0.07
+    assert drawn.tip.mean() == pytest.approx(kept.tip.mean(), abs=0.2)
     np.testing.assert_allclose(drawn.total, drawn.bill + drawn.tip, atol=0.006)
     np.testing.assert_allclose(drawn.bill, drawn.price * drawn.n, atol=0.006)

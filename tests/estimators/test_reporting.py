@@ -162,3 +162,17 @@ def test_a_counterfactual_keeps_each_rows_latents_and_noise():
     confounded = fit(X, [*ONE, ("u", "dose"), ("dose", "x0")], max_epochs=0)
     with pytest.raises(ValueError, match="not identified"):
         confounded.counterfactual(X, {"dose": 0.0})
+
+
+def test_skewed_indicators_change_neither_a_path_nor_a_gain():
+    rng = np.random.default_rng(1)
+    f = rng.normal(size=(1000, 1))
+    g = 0.5 * f + 0.75**0.5 * rng.normal(size=(1000, 1))
+    X = 0.75 * np.hstack([f, g]).repeat(3, axis=1) + rng.normal(0, 0.66, (1000, 6))
+    X = pd.DataFrame(X, columns=[*"abcuvw"])
+    dag = dict.fromkeys("abcg", ("f",)) | dict.fromkeys("uvw", ("g",))
+    plain, skewed = (grf.SIReNVAE(dag).fit(each) for each in (X, np.exp(2 * X)))
+    paths = [own.loadings_.query("child == 'g'").loading.item() for own in (plain, skewed)]
+    assert paths[1] == pytest.approx(paths[0], abs=0.04)
+    gains = [own.summary().gain.dropna() for own in (plain, skewed)]
+    np.testing.assert_allclose(gains[1], gains[0], rtol=0.25)
