@@ -25,7 +25,10 @@ myst_heading_anchors = 3
 
 autodoc_default_options = {
     # The methods of these bases are described in their own libraries' manuals.
-    "inherited-members": "BaseEstimator,_MetadataRequester,_SetOutputMixin,Module,BaseException",
+    "inherited-members": (
+        "BaseEstimator,ClassifierMixin,RegressorMixin,_MetadataRequester,_SetOutputMixin,"
+        "Module,BaseException"
+    ),
 }
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sklearn_grf.discovery._evidence import Loss, measure_loss
 from sklearn_grf.discovery._knowledge import Knowledge, Parents
 from sklearn_grf.discovery._orders import Change, gain, may_reverse, reverse
+from sklearn_grf.discovery._sample import Sample
 from sklearn_grf.discovery._scores import FlexibleScore
 
 # A graph is clearly worse if it loses this many nats, a Bayes factor of 20, and this many standard
@@ -71,12 +72,25 @@ def _judge(
 ) -> tuple[Change, Loss]:
     """Return the change that reverses u -> v, given their parents, and what it loses."""
     old = {u: of_u, v: of_v}
+    if of_v == of_u | {u} and _sorts_into_classes(score.sample, u, v):
+        return {u: of_u | {v}, v: of_u}, Loss(0.0, 0.0)
     change = reverse(score, knowledge, old, u, v)
     lost, sample = -gain(score, old, change), score.sample
     is_plain = not sample.is_grouped and sample.observed[[v, *of_u, *of_v]].all()
     if is_plain and (abs(lost) < _NEGLIGIBLE or lost > score.obvious_loss):
         return change, Loss(lost, 0.0)
     return change, measure_loss(score, old, change)
+
+
+def _sorts_into_classes(sample: Sample, u: int, v: int) -> bool:
+    """Return whether a number points to a category, and no experiment set either.
+
+    Classes that give the number distributions of different shapes imply the same rows, by Bayes's
+    rule. The score has no such model, so its preference is no evidence.
+    """
+    cause, effect = sample.variables[u], sample.variables[v]
+    is_category = not effect.continuous and effect.discrete and not effect.discrete.is_ordered
+    return bool(cause.continuous and is_category and not sample.intervened[[u, v]].any())
 
 
 def _tolerance(loss: Loss) -> float:

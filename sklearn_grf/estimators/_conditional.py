@@ -44,9 +44,9 @@ class ConditionalDistribution:
         -------
         ndarray of shape (n_rows,)
         """
-        if self._number is None and (levels := self._layout.categories[self._column.j]):
-            if all(isinstance(level, bool | np.bool_) for level in levels):
-                return self.probabilities().to_numpy() @ np.array(levels, dtype=np.float64)
+        levels = self._layout.categories[self._column.j]
+        if levels and all(isinstance(level, bool | np.bool_) for level in levels):
+            return self.probabilities().to_numpy() @ np.array(levels, dtype=np.float64)
         self._check_numeric("mean")
         return self._gather(lambda _, own: own.mean(), "mean")
 

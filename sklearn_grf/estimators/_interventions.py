@@ -151,8 +151,8 @@ class Intervention:
                 result = self.action.rule(rows, self.rng)
             except (KeyError, AttributeError) as error:
                 error.add_note(
-                    f"The Policy in {self.name} sees only the columns {list(rows)}. List every node "
-                    "that it looks at in reads=."
+                    f"The Policy in {self.name} sees only the columns {list(rows)}. List every "
+                    "node that it looks at in reads=."
                 )
                 raise
             numbers = self._parse(result)

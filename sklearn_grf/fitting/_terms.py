@@ -292,10 +292,10 @@ def _dose_effects(family: Family, target: Tensor) -> list[_Basis]:
     if not doses:
         return []
     r = _tamed(robust_line(family.features[None], target, family.sample)[0].left_out, family)[0]
-    r, weight, found = (r - family.mean(r)).numpy(), family.weight.numpy(), []
+    centred, weight, found = (r - family.mean(r)).numpy(), family.weight.numpy(), []
     for column in doses:
         values, code = family.clipped[column].unique(return_inverse=True)
-        if explained_share(code.numpy(), r, weight, len(doses)):
+        if explained_share(code.numpy(), centred, weight, len(doses)):
             found.append(_spline(family, column, values))
     return found
 

@@ -23,6 +23,8 @@ _MAX_LEVELS = 100
 _MIN_GROUPS = 16
 # Pairs among at most this many repeating columns are tried as the mark of a group.
 _MAX_MARKS = 8
+# Such a column repeats in this share of its rows, and of its values: point masses do not count.
+_REPEATING_ROWS, _REPEATING_VALUES = 0.5, 0.25
 
 
 class Ranks(NamedTuple):
@@ -66,7 +68,8 @@ def repeats_are_chance(distinct: NDArray, count: NDArray) -> bool:
     terms = [own.rank.astype(np.uint64) * m for own, m in zip(columns, multipliers, strict=True)]
     # A point mass needs none: a row of zeros, or of missing values, may differ from all in several.
     usual = 1 if len(columns) == 1 and len(distinct) <= _MAX_LEVELS else np.median(count)
-    key, has_neighbour = sum(terms), (count >= _POINT_MASS_RATIO * usual) & (count % 1 == 0)
+    key = np.sum(terms, axis=0)
+    has_neighbour = (count >= _POINT_MASS_RATIO * usual) & (count % 1 == 0)
     for j in np.argsort([-own.rank.max() for own in columns], kind="stable"):
         _, rest, size = np.unique(key - terms[j], return_inverse=True, return_counts=True)
         if len(size) == len(key) and not columns[j].is_continuous:
@@ -85,7 +88,8 @@ def find_groups(distinct: NDArray) -> NDArray | None:
         rank, is_continuous = Ranks.of(x)
         sizes = np.bincount(rank)
         repeating = (sizes > 1) & (sizes <= n_rows / 4)
-        if is_continuous and len(sizes) >= _MIN_GROUPS and repeating[rank].mean() > 0.5:
+        repeats = repeating[rank].mean() > _REPEATING_ROWS and repeating.mean() > _REPEATING_VALUES
+        if is_continuous and len(sizes) >= _MIN_GROUPS and repeats:
             marks.append(rank)
     marks = sorted(marks, key=np.max, reverse=True)[:_MAX_MARKS]
     for first, second in combinations(marks, 2):

@@ -36,7 +36,7 @@ _WELL_FILLED = 8
 
 @dataclass(frozen=True)
 class Ties:
-    """A column's line, cut into bins for tied values and continuous continuous segments between.
+    """A column's line, cut into bins for tied values and continuous segments between.
 
     Parameters
     ----------

@@ -219,3 +219,12 @@ def test_hidden_nodes_carry_information():
     given = vae.conditional(frame[:30], "c")
     assert_allclose(given.mean(), (frame["a"] + frame["b"])[:30] * 4 / 9, atol=0.15)
     assert_allclose(given.std().mean(), np.sqrt(1 / 4 + 1 / 9), rtol=0.08)
+
+
+def test_a_booleans_mean_is_its_chance_and_absent_columns_are_explained():
+    X = pd.DataFrame(np.random.default_rng(0).random((400, 3)) < 0.3, columns=[*"abc"])
+    model = GraphicalFlowDensity([("a", "b")], random_state=0).fit(X)
+    counted = X.groupby("a").b.transform("mean")
+    np.testing.assert_allclose(model.conditional(X, "b").mean(), counted, atol=0.01)
+    with pytest.raises(ValueError, match="NaN for the unknown ones"):
+        model.conditional(X[["a"]], "b")

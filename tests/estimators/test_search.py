@@ -256,3 +256,12 @@ def test_a_log_normal_column_brings_no_false_edge_or_direction(skew):
     edges = DAGSearch().fit(pd.DataFrame({"a": a, "b": np.exp(skew * b), "c": c})).edges_
     assert sorted(map(sorted, zip(edges.parent, edges.child, strict=True))) == [[*"ab"], [*"bc"]]
     assert not edges.oriented.any()
+
+
+@pytest.mark.parametrize("draw", ["lognormal", "exponential", "weibull"])
+def test_a_category_is_not_called_the_effect_of_a_number_that_it_shapes(draw):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=1500)
+    X = pd.DataFrame({"kind": np.take([*"abc"], kind), "x": getattr(rng, draw)(1.0 + kind)})
+    (edge,) = DAGSearch().fit(X).edges_.itertuples()
+    assert edge.parent == "kind" or not edge.oriented

@@ -221,3 +221,14 @@ def test_formulas_hold_in_every_answer(dag, tmp_path):
     for rows in answers:
         assert_allclose(rows.bill, rows.price * rows.n, atol=0.0051)
         assert_allclose(rows.due, rows.bill - rows.paid, atol=0.0051)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_smoothed_table_keeps_the_mean_of_a_count(seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"age": rng.integers(18, 80, 2000), "smoker": rng.random(2000) < 0.33})
+    X["visits"] = rng.poisson(np.exp(0.02 * X.age + 0.7 * X.smoker - 0.8))
+    model = GraphicalFlowDensity({"visits": ["age", "smoker"]}, max_epochs=0, random_state=0)
+    drawn = model.fit(X).sample(40_000, random_state=0)
+    means = [own.groupby("smoker").visits.mean() for own in (drawn, X)]
+    np.testing.assert_allclose(*means, atol=0.07)

@@ -58,3 +58,9 @@ def test_columns_that_repeat_together_show_groups():
     assert len(set(zip(together.group, together.values[:, 0], strict=True))) == 100
     apart = np.column_stack([RNG.choice(NORMAL[:100, j], 500) for j in range(3)])
     assert not canonical(apart).is_grouped
+
+
+def test_point_masses_that_two_columns_share_are_no_groups():
+    masses = RNG.normal(size=(5, 2)).repeat(60, axis=0)
+    values = np.column_stack([np.vstack([masses, NORMAL[:200, :2]]), NORMAL[:, 2]])
+    assert not canonical(values).is_grouped
