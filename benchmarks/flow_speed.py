@@ -1,4 +1,4 @@
-"""Times the masked flows beside zuko's flows of like size, on the Protein table.
+"""Times the masked flows: beside zuko's flows of like size, and as a sparse graph grows.
 
 Run it with ``python -m benchmarks.flow_speed``.
 """
@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.harness import Metrics, Study, Trial, best_time, main, require
+from benchmarks.graphs import make_graph
+from benchmarks.harness import Metrics, Skip, Study, Trial, best_time, main, require
 from benchmarks.problems import load_problem
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, ResidualFlow
@@ -25,6 +26,7 @@ ARCHITECTURES = {
     "monotonic": Architecture(n_blocks=4, hidden_units=(100,)),
     "continuous": Architecture(n_blocks=6, hidden_units=(100,)),
 }
+_NODES = (50, 500, 5000)
 
 LogDensity = Callable[[Tensor], Tensor]
 
@@ -95,6 +97,21 @@ def inversion(method: Literal["newton", "banach"], case: Case, trial: Trial) -> 
     }
 
 
+def growth(n_nodes: int, name: str, trial: Trial) -> Metrics:
+    """Time a flow of the default size on one default batch."""
+    if trial.quick and n_nodes > _NODES[0]:
+        raise Skip("a quick run takes small graphs only")
+    dag, generator = make_graph("sparse", n_nodes), torch.Generator().manual_seed(trial.seed)
+    flow = FLOWS[name](Structure.from_dag(dag, list(dag)), Architecture(), generator)
+    x = torch.randn(flow.recipe.batch_size, n_nodes, generator=generator)
+    step, repeats = _stepper(flow, partial(_log_density, flow)), 1 if trial.quick else 5
+    metrics = best_time(lambda: step(x), repeats).metrics("step", 1e3)
+    flow.eval()
+    with torch.no_grad():
+        metrics |= best_time(lambda: flow(x), repeats).metrics("score", 1e3)
+    return metrics | best_time(lambda: flow.inverse(x), repeats).metrics("invert", 1e3)
+
+
 def _build(case: Case, trial: Trial) -> Flow:
     structure = Structure.from_dag(case.dag, list(case.dag))
     generator = torch.Generator().manual_seed(trial.seed)
@@ -148,6 +165,15 @@ STUDIES = [
             "invert_{clock}": "Inverting 100 rows, in {clock} ms",
             "passes_{clock}": "The same, in forward passes",
             "recovered": "Rows recovered to 1e-4",
+        },
+    ),
+    Study(
+        cases={f"{flow}-growth": partial(lambda flow, _: flow, flow) for flow in ARCHITECTURES},
+        methods={f"{n_nodes}-nodes": partial(growth, n_nodes) for n_nodes in _NODES},
+        metrics={
+            "step_{clock}": "A training step of 256 rows, in {clock} ms",
+            "score_{clock}": "Scoring them, in {clock} ms",
+            "invert_{clock}": "Inverting them, in {clock} ms",
         },
     ),
 ]

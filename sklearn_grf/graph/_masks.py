@@ -112,14 +112,14 @@ def context_distance(structure: Structure) -> int:
 
 def _reads_contained(before: list[Unit], after: list[Unit], n_inputs: int) -> csr_array:
     """Connect each unit to all the earlier ones whose labels its own contains."""
-    earlier, later = (
-        _indicator([label for _, label in units], n_inputs).astype(np.int32)
-        for units in (before, after)
-    )
-    n_common = csr_array(later @ earlier.T)
-    n_common.data = n_common.data == np.diff(earlier.indptr)[n_common.indices]
-    n_common.eliminate_zeros()
-    return n_common
+    labels = list(dict.fromkeys(label for _, label in (*before, *after)))
+    members = _indicator(labels, n_inputs).astype(np.int32)
+    contains = csr_array(members @ members.T)
+    contains.data = contains.data == np.diff(members.indptr)[contains.indices]
+    contains.eliminate_zeros()
+    place = {label: k for k, label in enumerate(labels)}
+    rows, columns = ([place[label] for _, label in units] for units in (after, before))
+    return contains[rows][:, columns]
 
 
 def _reads_own_and_singles(before: list[Unit], after: list[Unit], n_inputs: int) -> csr_array:

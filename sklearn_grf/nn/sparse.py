@@ -75,19 +75,16 @@ class Pattern(nn.Module):
         super().__init__()
         self.entries, self.shape = entries, entries.shape
         (n_rows, n_columns), rows, columns, places = entries
-        by_column = np.argsort(columns, kind="stable")
-        for name, index in {
-            "rows": rows,
-            "columns": columns,
-            "places": places,
-            "positions": rows.astype(np.int64) * n_columns + columns,
-            "row_starts": np.searchsorted(rows, np.arange(n_rows)),
-            "by_column": by_column,
-            "column_starts": np.searchsorted(columns[by_column], np.arange(n_columns)),
-        }.items():
-            self.register_buffer(name, torch.tensor(index, dtype=torch.long), persistent=False)
         size = n_rows * n_columns
         self._has_dense_form = size <= max(_SMALL_SIZE, _FEW_ZEROS * len(places))
+        indices = {"rows": rows, "columns": columns, "places": places}
+        indices["positions"] = rows.astype(np.int64) * n_columns + columns
+        indices["row_starts"] = np.searchsorted(rows, np.arange(n_rows))
+        if not self._has_dense_form:  # Gradients then need the transposed matrix.
+            indices["by_column"] = order = np.argsort(columns, kind="stable")
+            indices["column_starts"] = np.searchsorted(columns[order], np.arange(n_columns))
+        for name, index in indices.items():
+            self.register_buffer(name, torch.tensor(index, dtype=torch.long), persistent=False)
         self._is_in_order = bool((np.diff(places) > 0).all())
         #: The dense multiplications that a sparse product saves for each column of its input.
         self.saving = size - _ENTRY_COST * len(places)
