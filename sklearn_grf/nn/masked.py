@@ -108,6 +108,8 @@ class MaskedNetworks(nn.Module):
         The source of the initial weights.
     n_outputs : int, default=1
         The number of outputs per node. They are ordered by kind, then by node.
+    output_rate : float, default=1.0
+        What `BIAS_RATE` is to the hidden units, for the outputs.
     """
 
     def __init__(
@@ -117,9 +119,10 @@ class MaskedNetworks(nn.Module):
         activation: Activation,
         generator: Generator,
         n_outputs: int = 1,
+        output_rate: float = 1.0,
     ):
         super().__init__()
-        self.activation = activation
+        self.activation, self.output_rate = activation, output_rate
         self.layers = cast(list[MaskedWeight], nn.ModuleList())
         self.biases = nn.ParameterList()
         for mask in masks.layers[:-1]:
@@ -158,7 +161,7 @@ class MaskedNetworks(nn.Module):
     def weights(self) -> Weights:
         """Return the weights as they are learnt."""
         *hidden, output = self.biases
-        biases = [*(BIAS_RATE * bias for bias in hidden), output]
+        biases = [*(BIAS_RATE * bias for bias in hidden), self.output_rate * output]
         return Weights(self.activation, [layer.values for layer in self.layers], biases)
 
     def folded(self, weights: Weights) -> Weights:

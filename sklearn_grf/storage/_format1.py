@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sklearn_grf.nn.flows import Architecture
+from sklearn_grf.nn.masked import MaskedNetworks
 from sklearn_grf.nn.nodes import Axis, Stack
 from sklearn_grf.storage._decoding import Decoder
 from sklearn_grf.storage._encoding import SEQUENCES
@@ -84,9 +85,15 @@ def _build(model: Any, architecture: Architecture) -> torch.nn.Module:
 
 
 def _convert(arrays: dict[str, Tensor], module: torch.nn.Module) -> dict[str, Tensor]:
-    """Rename the arrays of each stack of nodes, and give the new ones their neutral values."""
+    """Rename the arrays of each stack of nodes, and give the new ones their neutral values.
+
+    The output biases of a masked network were stored without a multiplier.
+    """
     pattern = re.compile(rf"(?<=\d\.)({'|'.join(_ARRAYS)})$")
     arrays = {pattern.sub(lambda m: _ARRAYS[m[0]], name): own for name, own in arrays.items()}
+    for prefix, part in module.named_modules():
+        if isinstance(part, MaskedNetworks):
+            arrays[f"{prefix}.biases.{len(part.biases) - 1}"] /= part.output_rate
     for prefix, stack in module.named_modules():
         if isinstance(stack, Stack):
             logit_slopes, start = arrays.pop(f"{prefix}.logit_slopes"), arrays[f"{prefix}.start"]

@@ -29,6 +29,8 @@ class MonotonicFlow(StackedFlow):
     min_width = 64
     parents_only = True
     n_outputs = 2 + 3 * _N_UNITS
+    # A root has only biases, and they must go far before the other nodes' networks overfit.
+    output_rate = 8.0
 
     def _block(self, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
         y, slope = _integral(x, *self._integrand(network(x)))

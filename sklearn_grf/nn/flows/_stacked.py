@@ -62,6 +62,8 @@ class StackedFlow(Flow):
     parents_only: ClassVar[bool] = False
     #: The number of the network's outputs per node.
     n_outputs: ClassVar[int] = 1
+    #: The learning-rate multiplier of those outputs' biases.
+    output_rate: ClassVar[float] = 1.0
     #: How often a block runs its network.
     n_calls: ClassVar[int] = 1
 
@@ -86,7 +88,9 @@ class StackedFlow(Flow):
         activation = ACTIVATIONS[name]
         sizes = self.n_blocks, self.hidden_units
         self.config["architecture"] = Architecture(*sizes, name, self.lipschitz, self.sparse)
-        self.networks = MaskedNetworks(masks, self.n_blocks, activation, generator, self.n_outputs)
+        self.networks = MaskedNetworks(
+            masks, self.n_blocks, activation, generator, self.n_outputs, self.output_rate
+        )
         self.linear = LinearLayers(structure, self.n_blocks + 1)
 
     @property
