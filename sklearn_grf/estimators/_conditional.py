@@ -232,4 +232,7 @@ class ConditionalMixin(Mixin):
             )
         column, others = self._copies[key]
         numbers = np.insert(others.read(X), j, np.nan, axis=1)
+        # A category that fit did not see may act like any of those that it did.
+        new_codes = [len(own) if own else np.nan for own in self._table.layout.categories]
+        numbers[numbers == new_codes] = np.nan
         return ConditionalDistribution(column, numbers, row_index(X))

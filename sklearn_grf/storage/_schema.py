@@ -94,6 +94,7 @@ _TRAINED = _INPUT | {
     "design": "_design",
     "history": "history_",
     "missingness": "_missingness",
+    "informative_rows": "_n_informative",
     "uncertainty": "_uncertainty",
 }
 _HIDDEN = {"latent_names": "latent_names_", "latents": "_latents", "inverse_graph": "inverse_dag_"}

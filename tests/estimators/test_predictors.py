@@ -182,3 +182,17 @@ def test_files(patients, tmp_path):
         loaded = load(tmp_path / "model.safetensors")
         assert_array_equal(loaded.predict(X[:40]), model.predict(X[:40]))
         assert loaded.predict(X[:1]).dtype == model.predict(X[:1]).dtype
+
+
+def test_a_new_category_has_the_spread_of_all_known_ones():
+    rng = np.random.default_rng(0)
+    site, x = np.arange(600) % 30, rng.normal(size=600)
+    effect = 2 * rng.normal(size=30)
+    X, y = (
+        pd.DataFrame({"x": x, "site": np.char.add("s", site.astype(str))}),
+        x + effect[site] + rng.normal(size=600),
+    )
+    rows = pd.DataFrame({"x": 0.0, "site": ["s1", "new"]})
+    given = GraphicalRegressor(random_state=0).fit(X, y).conditional(rows)
+    np.testing.assert_allclose(given.std(), [1, np.hypot(1, effect.std())], rtol=0.15)
+    assert given.mean()[1] == pytest.approx(effect.mean(), abs=0.25)

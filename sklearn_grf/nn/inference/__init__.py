@@ -12,14 +12,17 @@ from sklearn_grf.nn.inference._conditioning import (
 from sklearn_grf.nn.inference._counterfactual import counterfactual
 from sklearn_grf.nn.inference._prediction import predict_node
 from sklearn_grf.nn.inference._problem import informed_missing
+from sklearn_grf.nn.inference._proper import N_CANDIDATES, choose_draws
 from sklearn_grf.nn.inference._quadrature import Resolution
 from sklearn_grf.nn.inference._regions import Region
 
 __all__ = [
+    "N_CANDIDATES",
     "PARTICLES_PER_DRAW",
     "Conditioned",
     "Region",
     "Resolution",
+    "choose_draws",
     "complete",
     "condition",
     "counterfactual",

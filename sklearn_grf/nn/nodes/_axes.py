@@ -187,7 +187,7 @@ def _segments(axis: Axis) -> NDArray:
             np.where(is_bin, positions[1:], positions[:-1]),
             edges[:-1],
             width,
-            positions[:-1] - edges[:-1] / width,
+            positions[:-1] - edges[:-1] / np.where(width > 0, width, 1),
             np.nan_to_num(axis.atoms),
         ]
     )
