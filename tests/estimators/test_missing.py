@@ -215,9 +215,9 @@ def test_a_rare_category_that_alone_explains_a_row_is_found_beside_a_missing_num
 def test_rubins_rules_give_the_error_of_the_complete_rows(is_event):
     # Rows that lack y say nothing of its slope, so imputing them must not shorten its interval.
     rng = np.random.default_rng(0)
-    x, noise = rng.normal(size=(2, 400))
+    x, noise = rng.normal(size=(2, 1500))
     X = pd.DataFrame({"x": x, "y": 0.5 * x + noise > 0 if is_event else 0.5 * x + noise})
-    X["y"] = X.y.mask(rng.random(400) < 0.7)
+    X["y"] = X.y.mask(rng.random(1500) < 0.7)
     model = GraphicalFlowDensity([("x", "y")], max_epochs=0, random_state=0).fit(X)
     slopes, variances = np.transpose([slope_and_variance(own) for own in model.impute(X, 300)])
     expected = slope_and_variance(X.dropna())[1] ** 0.5
