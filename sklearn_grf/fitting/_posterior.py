@@ -33,6 +33,9 @@ _BRIEF = {"max_epochs": 40, "patience": 5}
 _FROM_LINEAR = {"learning_rate": 1e-2, "max_epochs": 400}
 # The ELBO is worst on rare rows, so one in so many is repeated so often. That biases no posterior.
 _RARE, _N_REPEATS = 200, 10
+# A posterior that is this close to the truth, in nats over so many rows with the rare ones among
+# them, has little to gain, and trains for only a few epochs.
+_CLOSE, _CHECKED_ROWS, _POLISH_EPOCHS = 0.1, 2000, 6
 
 
 @dataclass(frozen=True)
@@ -122,11 +125,12 @@ def train_posterior(
         tensors["z"] = trainer.tensor(latents.standardize(problem.latents))
     if problem.log_joint is not None:
         joint, tensors["numbers"] = problem.joint(latents), _raw(problem, rows, trainer)
-        z = posterior.sample(
-            tensors["x"][:500], 4, FreshNoise(trainer.seed, trainer.settings.device)
-        )
-        joint.check(tensors["numbers"][:500], z)
+        noise = FreshNoise(trainer.seed, trainer.settings.device)
+        seen, numbers = tensors["x"][-_CHECKED_ROWS:], tensors["numbers"][-_CHECKED_ROWS:]
+        joint.check(numbers[-500:], posterior.sample(seen[-500:], 4, noise))
         objective = Inference(posterior, joint)
+        if objective.divergence(seen, numbers, noise) < _CLOSE:
+            objective.recipe = replace(objective.recipe, max_epochs=_POLISH_EPOCHS)
     if isinstance(posterior, NormalizingPosterior):
         objective.recipe = replace(objective.recipe, **_FROM_LINEAR)  # type: ignore[arg-type]
     refine(objective, tensors, problem.data[rows], trainer)

@@ -1,6 +1,7 @@
 """A posterior under a joint that the user gives as a function, as simulations, or as both."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +14,9 @@ from sklearn_grf.nn.latent._posteriors import Posterior
 from sklearn_grf.nn.noise import Noise
 from sklearn_grf.nn.objective import Objective
 from sklearn_grf.nn.warp import Warp
+
+# The weighted draws for each row.
+_N_DRAWS = 32
 
 _SUPPORT = (
     "If a latent cannot take every real value, declare its support, as in "
@@ -109,15 +113,27 @@ class Inference(Objective):
         return torch.stack(losses).mean(0)[:, None]
 
     @torch.no_grad()
-    def resampled(self, x: Tensor, numbers: Tensor, noise: Noise, n_draws: int = 32) -> Tensor:
+    def resampled(self, x: Tensor, numbers: Tensor, noise: Noise) -> Tensor:
         """Return for each row one of its draws, chosen by importance, which is nearer the truth."""
         chosen = []
-        for rows in torch.arange(len(x), device=x.device).split(512):
-            z, log_q, _ = self.posterior.draw(x[rows], n_draws, noise)
-            log_weights = (self.joint(numbers[rows], z) - log_q).nan_to_num(-torch.inf)
-            gumbel = -(-noise.uniform(*log_q.shape, like=x).log()).log()
+        for z, log_weights in self._weighted(x, numbers, noise):
+            gumbel = -(-noise.uniform(*log_weights.shape, like=x).log()).log()
             chosen.append(z.take_along_dim((log_weights + gumbel).argmax(1)[:, None, None], 1))
         return torch.cat(chosen)[:, 0]
+
+    @torch.no_grad()
+    def divergence(self, x: Tensor, numbers: Tensor, noise: Noise) -> float:
+        """Estimate the mean KL(q || p), as the importance-weighted bound less the ELBO."""
+        log_weights = torch.cat([own for _, own in self._weighted(x, numbers, noise)])
+        return float((log_weights.logsumexp(1) - log_weights.mean(1)).mean()) - math.log(_N_DRAWS)
+
+    def _weighted(
+        self, x: Tensor, numbers: Tensor, noise: Noise
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield draws and their log-weights, for some rows at a time."""
+        for rows in torch.arange(len(x), device=x.device).split(512):
+            z, log_q, _ = self.posterior.draw(x[rows], _N_DRAWS, noise)
+            yield z, (self.joint(numbers[rows], z) - log_q).nan_to_num(-torch.inf)
 
     def elbo(self, x: Tensor, numbers: Tensor, n_draws: int, noise: Noise) -> Tensor:
         """Estimate each row's ELBO, in the user's units."""
