@@ -9,7 +9,7 @@ import torch
 from skorch.callbacks import Callback
 
 from benchmarks.harness import Metrics, Study, Timer, Trial, main
-from benchmarks.studies import factors, simulations
+from benchmarks.studies import factors, oracles, simulations
 from benchmarks.studies.hidden import HiddenProblem, load_hidden
 from sklearn_grf import BNInverter, SIReNVAE
 from sklearn_grf.datasets import make_one_hot
@@ -129,6 +129,7 @@ STUDIES = [
         },
         metrics={"time": "A DReG step over an IWAE step", "memory": "The same, in saved tensors"},
     ),
+    oracles.STUDY,
     *factors.STUDIES,
     simulations.STUDY,
 ]

@@ -67,9 +67,14 @@ def _average_over_prior(name: str, test: pd.DataFrame) -> float:
     prior = NETWORKS[name](400 * len(test), random_state=10**6 + 1)
     draws = {node: torch.tensor(column.to_numpy()) for node, column in prior.frame.items()}
     leaves = [prior.log_joint.__self__.conditional(leaf, draws) for leaf in test]
-    scales = torch.tensor([leaf.sd for leaf in leaves], dtype=torch.float64)
+    return mixture_nll(test, [leaf.loc for leaf in leaves], [leaf.sd for leaf in leaves])
+
+
+def mixture_nll(test: pd.DataFrame, locations: list[torch.Tensor], sds: list[float]) -> float:
+    """Score rows under an even mixture of Gaussians, given each column's locations and scale."""
+    scales = torch.tensor(sds, dtype=torch.float64)
     centre = torch.tensor(test.mean().to_numpy())
-    means = ((torch.stack([leaf.loc for leaf in leaves], 1) - centre) / scales).float()
+    means = ((torch.stack(locations, 1) - centre) / scales).float()
     rows = ((torch.tensor(test.to_numpy()) - centre) / scales).float()
     total = 0.0
     for row in rows.split(2):
@@ -77,4 +82,4 @@ def _average_over_prior(name: str, test: pd.DataFrame) -> float:
         top = log_likelihood.amax(1, keepdim=True)
         mean = (log_likelihood - top).clamp_(min=-60).exp_().mean(1).log() + top[:, 0]
         total += float((mean - 0.5 * row.square().sum(1)).sum())
-    return -total / len(test) + float(scales.log().sum()) + len(leaves) * math.log(2 * math.pi) / 2
+    return -total / len(test) + float(scales.log().sum()) + len(sds) * math.log(2 * math.pi) / 2
