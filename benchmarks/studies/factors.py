@@ -115,7 +115,7 @@ def _our_classes(problem: tuple, trial: Trial) -> Metrics:
     return {"nll": -vae.score(test), "rand": rand, **timer.metrics("fit")}
 
 
-def _stepmix(problem: tuple, trial: Trial) -> Metrics:
+def _stepmix(problem: tuple, trial: Trial, n_init: int = 1) -> Metrics:
     require("stepmix")
     from stepmix.stepmix import StepMix
     from stepmix.utils import get_mixed_descriptor
@@ -123,7 +123,9 @@ def _stepmix(problem: tuple, trial: Trial) -> Metrics:
     (train, test, kind), names = problem, list(problem[0])
     kinds = {"continuous": names[:4], "binary": names[4:7], "categorical": names[7:]}
     measurement = get_mixed_descriptor(train, **kinds)[1]
-    peer = StepMix(3, measurement=measurement, random_state=trial.seed, progress_bar=0)
+    peer = StepMix(
+        3, measurement=measurement, n_init=n_init, random_state=trial.seed, progress_bar=0
+    )
     with Timer() as timer:
         peer.fit(train)
     rand = adjusted_rand_score(kind, peer.predict(test))
@@ -153,7 +155,11 @@ STUDIES = [
     ),
     Study(
         cases={f"classes-{size}": partial(_load_classes, size) for size in (300, 3000)},
-        methods={"classes": _our_classes, "stepmix": _stepmix},
+        methods={
+            "classes": _our_classes,
+            "stepmix": _stepmix,
+            "stepmix-16": partial(_stepmix, n_init=16),
+        },
         metrics={"nll": "Test -log p(x)", "rand": "Adjusted Rand index of the classes", **_TIME},
     ),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Metrics, Skip, Study, Trial
 from benchmarks.problems import Problem, load_problem
-from benchmarks.studies.hidden import load_hidden
+from benchmarks.studies.hidden import HiddenProblem, load_hidden
 from benchmarks.thesis_studies import inversion
 from benchmarks.thesis_studies.air import load_air
 from benchmarks.thesis_studies.fitting import COST, fit_and_score
@@ -17,11 +17,7 @@ from benchmarks.thesis_studies.sizes import BUDGETS, size
 from sklearn_grf import BNInverter, GraphicalFlowDensity
 from sklearn_grf.graph import Structure
 
-# How many blocks carry every observation to every latent that it informs (Table 5.1).
-_LEAST_DEPTH = {"circuit": 3, "tree": 2, "ecoli": 4}
-
-# The epochs that the run can afford. Of the posteriors, only the circuit's is slow to learn.
-_INFERENCE_EPOCHS = {"circuit": 60, "tree": 25, "ecoli": 25}
+# The epochs that the run can afford.
 _DENSITY_EPOCHS = {"circuit": 300, "tree": 300, "ecoli": 300, "protein": 150, "air": 150}
 _CONTINUOUS_EPOCHS = 80
 
@@ -37,7 +33,7 @@ class Case(NamedTuple):
 def density(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) -> Metrics:
     """Fit a flow to all nodes, and invert it. Its size is that for the true graph."""
     dag = case.problem.dag
-    sizes = _size(case, flow, Structure.from_dag(dag, list(dag)))
+    sizes = size(case.name, case.budget, flow, Structure.from_dag(dag, list(dag)))
     model = GraphicalFlowDensity(dag, flow=flow, column_types="continuous", **sizes)
     model.set_params(
         max_epochs=_CONTINUOUS_EPOCHS if flow == "continuous" else _DENSITY_EPOCHS[case.name]
@@ -48,17 +44,11 @@ def density(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) -> M
     )
 
 
-def inference(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) -> Metrics:
-    """Fit a flow to the posterior of the hidden nodes."""
-    network = case.problem.network
-    # The weights are counted on the inverse graph, which an untrained fit reveals.
-    simulations = (network.frame[nodes][:100] for nodes in (network.observed, network.latent))
-    inverse = BNInverter(network.dag, flow="affine", max_epochs=0).fit(*simulations).inverse_dag_
-    structure = Structure.from_dag(inverse, network.latent, network.observed)
-    sizes = _size(case, flow, structure, _LEAST_DEPTH[case.name])
-    model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow, **sizes, **parameters)
-    model.set_params(max_epochs=_INFERENCE_EPOCHS[case.name], batch_size=100)
-    return fit_and_score(model, case.problem, trial) | sizes
+def inference(problem: HiddenProblem, trial: Trial, flow: str) -> Metrics:
+    """Fit a flow with its defaults to the posterior of the hidden nodes."""
+    network = problem.network
+    model = BNInverter(network.dag, log_joint=network.log_joint, flow=flow)
+    return fit_and_score(model, problem, trial)
 
 
 def reduced(case: Case, trial: Trial, rewire: bool = False) -> Metrics:
@@ -72,10 +62,6 @@ def reduced(case: Case, trial: Trial, rewire: bool = False) -> Metrics:
     return density(case, trial, dag=dag)
 
 
-def _size(case: Case, flow: str, structure: Structure, least_depth: int = 1) -> dict:
-    return size(case.name, case.budget, flow, structure, least_depth)
-
-
 def _observed(name: str, trial: Trial) -> Problem:
     if name == "air":
         return load_air(trial)
@@ -86,23 +72,18 @@ def _observed(name: str, trial: Trial) -> Problem:
 def _cases(
     load: Callable[[str, Trial], Any],
     names: list[str],
-    suffix: str = "",
     budgets: Iterable[str] = BUDGETS,
 ) -> dict:
     def case(name: str, budget: str, trial: Trial) -> Case:
         return Case(name, budget, load(name, trial))
 
-    return {
-        f"{name}{suffix}-{budget}": partial(case, name, budget)
-        for budget in budgets
-        for name in names
-    }
+    return {f"{name}-{budget}": partial(case, name, budget) for budget in budgets for name in names}
 
 
-def _flows(method: Callable[..., Metrics]) -> dict:
-    flows = {flow: partial(method, flow=flow) for flow in ["affine", "monotonic", "continuous"]}
-    lipswish = partial(_small_only, partial(method, activation="lipswish"))
-    return flows | {"grf": method, "grf-lipswish": lipswish}
+def _flows() -> dict:
+    flows = {flow: partial(density, flow=flow) for flow in ["affine", "monotonic", "continuous"]}
+    lipswish = partial(_small_only, partial(density, activation="lipswish"))
+    return flows | {"grf": density, "grf-lipswish": lipswish}
 
 
 def _small_only(method: Callable[..., Metrics], case: Case, trial: Trial) -> Metrics:
@@ -116,7 +97,7 @@ _COST = {"weights": "Learnt weights", **COST}
 STUDIES = [
     Study(
         cases=_cases(_observed, ["circuit", "tree", "protein", "ecoli", "air"]),
-        methods=_flows(density),
+        methods=_flows(),
         metrics={
             "nll": "Tables 5.2 and A.3: test negative log-likelihood",
             "gap": "The same, less the true model's",
@@ -125,14 +106,19 @@ STUDIES = [
         },
     ),
     Study(
-        cases=_cases(load_hidden, list(_LEAST_DEPTH), "-known"),
-        methods=_flows(inference),
+        cases={
+            f"{name}-known": partial(load_hidden, name) for name in ["circuit", "tree", "ecoli"]
+        },
+        methods={
+            flow: partial(inference, flow=flow)
+            for flow in ["affine", "monotonic", "continuous", "grf"]
+        },
         metrics={
-            "nll": "Tables 5.3 and A.3: test negative ELBO",
+            "nll": "Table 5.3: test negative ELBO",
             "gap": "The same, less the true -log p(x)",
             **_COST,
         },
-        slow=["affine", "monotonic", "continuous", "grf-lipswish"],
+        slow=["affine", "monotonic", "continuous"],
     ),
     # The harness stores results by case and method, so "grf" is not fitted again.
     Study(

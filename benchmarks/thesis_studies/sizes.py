@@ -27,10 +27,10 @@ _CONTINUOUS_STEPS = {"small": 8, "large": 10}
 _MAX_WIDTH = 1024
 
 
-def size(name: str, budget: str, flow: str, structure: Structure, least_depth: int = 1) -> dict:
+def size(name: str, budget: str, flow: str, structure: Structure) -> dict:
     """Return the thesis's `n_blocks`, and the most `hidden_units` that the budget then allows."""
     depths = dict(zip(_FLOWS, _DEPTHS[name][budget], strict=True))
-    depth = max(depths.get(flow, _CONTINUOUS_STEPS[budget]), least_depth)
+    depth = depths.get(flow, _CONTINUOUS_STEPS[budget])
 
     def n_weights(width: int) -> int:
         return FLOWS[flow](structure, Architecture(depth, (width,)), Generator()).n_weights

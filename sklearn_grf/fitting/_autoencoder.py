@@ -23,6 +23,8 @@ from sklearn_grf.training import Trainer
 # The start is fitted to at most so many rows. A smaller table is repeated, each copy with its own
 # draws of the latents, up to about `_COPIED_ROWS` and at most `_MAX_COPIES` times.
 _START_ROWS, _COPIED_ROWS, _MAX_COPIES = 40_000, 20_000, 64
+# Classes are shared out evenly, and so need fewer copies than draws do.
+_CLASS_ROWS = 5000
 # Enough rows for a rough estimate, and enough to test the start.
 _FEW_ROWS, _TESTED_ROWS = 2000, 5000
 # The draws that are kept for each row, and the weighted ones that they are chosen from.
@@ -115,7 +117,8 @@ def _start(
     if (structure := model.structure) is None:
         return
 
-    copies = int(np.clip(_COPIED_ROWS // len(data) // 2 * 2, 2, _MAX_COPIES))
+    n_copied = _COPIED_ROWS if posterior.n_latent else _CLASS_ROWS
+    copies = int(np.clip(n_copied // len(data) // 2 * 2, 2, _MAX_COPIES))
     copies = min(copies, _START_ROWS // len(data))
     rows, n_known = np.tile(np.arange(len(data)), copies), scored.shape[1] + len(module.classes)
     network = model.network
