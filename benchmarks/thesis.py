@@ -20,7 +20,7 @@ CASES = list(dict.fromkeys(case for study in STUDIES for case in study.cases))
 QUICK_CASES = [
     "tree-small",
     "air-small",
-    "tree-known-small",
+    "tree-known",
     "one-hot",
     "circuit2-hidden",
     "air-few",
