@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.graphs import make_graph
-from benchmarks.harness import Metrics, Skip, Study, Trial, best_time, main, require
+from benchmarks.harness import Metrics, Skip, Study, Timer, Trial, best_time, main, require
 from benchmarks.problems import load_problem
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.flows import FLOWS, Architecture, Flow, ResidualFlow
@@ -27,6 +27,8 @@ ARCHITECTURES = {
     "continuous": Architecture(n_blocks=6, hidden_units=(100,)),
 }
 _NODES = (50, 500, 5000)
+# On a shared machine, a call needs about this long to find an undisturbed moment.
+_SECONDS = 1.5
 
 LogDensity = Callable[[Tensor], Tensor]
 
@@ -104,12 +106,18 @@ def growth(n_nodes: int, name: str, trial: Trial) -> Metrics:
     dag, generator = make_graph("sparse", n_nodes), torch.Generator().manual_seed(trial.seed)
     flow = FLOWS[name](Structure.from_dag(dag, list(dag)), Architecture(), generator)
     x = torch.randn(flow.recipe.batch_size, n_nodes, generator=generator)
-    step, repeats = _stepper(flow, partial(_log_density, flow)), 1 if trial.quick else 5
-    metrics = best_time(lambda: step(x), repeats).metrics("step", 1e3)
+    step = _stepper(flow, partial(_log_density, flow))
+    metrics = _best(lambda: step(x), trial).metrics("step", 1e3)
     flow.eval()
     with torch.no_grad():
-        metrics |= best_time(lambda: flow(x), repeats).metrics("score", 1e3)
-    return metrics | best_time(lambda: flow.inverse(x), repeats).metrics("invert", 1e3)
+        metrics |= _best(lambda: flow(x), trial).metrics("score", 1e3)
+    return metrics | _best(lambda: flow.inverse(x), trial).metrics("invert", 1e3)
+
+
+def _best(call: Callable[[], object], trial: Trial) -> Timer:
+    """Return the fastest of as many calls as fill `_SECONDS`, and of two at least."""
+    first = best_time(call, repeats=1)
+    return first if trial.quick else best_time(call, max(2, int(_SECONDS / max(first.cpu, 1e-3))))
 
 
 def _build(case: Case, trial: Trial) -> Flow:
@@ -143,9 +151,9 @@ def _stepper(
 
 def _time(flow: nn.Module, log_density: LogDensity, case: Case, trial: Trial) -> Metrics:
     step, batch = _stepper(flow, log_density), case.train[:BATCH_SIZE]
-    stepping = best_time(lambda: step(batch), repeats=2 if trial.quick else 20)
+    stepping = _best(lambda: step(batch), trial)
     with torch.no_grad():
-        scoring = best_time(lambda: log_density(case.train))
+        scoring = _best(lambda: log_density(case.train), trial)
     return stepping.metrics("step", 1e3) | scoring.metrics("score", 1e3)
 
 
