@@ -128,9 +128,10 @@ class Matrix(NamedTuple):
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         """Return ``matrix @ x + bias``, in the form that is faster."""
         pattern, values, dense = self
-        if dense is not None and (values is None or pattern.saving * x.shape[1] < _CALL_COST):
+        with_grad, is_small = torch.is_grad_enabled(), pattern.saving * x.shape[1] < _CALL_COST
+        if dense is not None and (values is None or with_grad or is_small):
             return dense @ x if bias is None else torch.addmm(bias, dense, x)
-        if torch.is_grad_enabled():
+        if with_grad:
             product = _Product.apply(values, x, pattern, False)
             return product if bias is None else product + bias
         product = _multiply(values, x, pattern, False)

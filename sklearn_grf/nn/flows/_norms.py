@@ -17,7 +17,7 @@ def spectral_bound(matrices: Tensor) -> Tensor:
     """Return a tight upper bound on the spectral norm of each matrix of a stack.
 
     It is the Schatten norm ``(sum of sigma^256)^(1/256)`` over the singular values, which exceeds
-    the greatest by at most ``rank^(1/256)``: 1% at rank 12, 2% at 150. Power iteration instead
+    the greatest by at most ``rank^(1/256)``: 1% at rank 12, 2% at 100. Power iteration instead
     underestimates the norm, and keeps a state that averaged weights do not match.
     """
     return _SchattenNorm.apply(matrices.mT if matrices.shape[1] < matrices.shape[2] else matrices)
