@@ -1,6 +1,5 @@
 """Tables whose graph is known: simulated networks, a physical apparatus, and a cell's signals."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +8,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from benchmarks.discrete_networks import read_bif
 from benchmarks.graph_distance import completed
 from benchmarks.harness import Trial
 from benchmarks.problems import load_problem
-from benchmarks.reference import read_edges, read_network, read_table, reference_path
+from benchmarks.reference import read_edges, read_network, read_table
 from benchmarks.structural import FAMILIES, StructuralModel
 from benchmarks.typed_networks import TYPES, draw_network
 from sklearn_grf.datasets import make_linear_gaussian
@@ -77,22 +77,9 @@ def _sachs(trial: Trial, *, is_pooled: bool) -> GraphProblem:
 
 def _discrete(name: str, trial: Trial) -> GraphProblem:
     """Draw 5,000 rows from the tables of a BIF file."""
-    text, n_rows = reference_path(f"graphs/{name}.bif").read_text(), trial.rows(5000)
-    levels = dict(re.findall(r"variable (\S+) \{[^{]*\{ *([^}]*?) *\}", text))
-    dag, tables = nx.DiGraph(), {}
-    for node, given, body in re.findall(r"probability \( (\S+) (?:\| (.*?) )?\) \{([^}]*)", text):
-        dag.add_node(node)
-        dag.add_edges_from((parent, node) for parent in given.split(", ") if parent)
-        rows = re.findall(r"(?:\((.*?)\)|table) (.*?);", body)
-        tables[node] = {key: np.array(row.split(","), float).cumsum() for key, row in rows}
-
-    rng, columns = np.random.default_rng(trial.seed), {}
-    for node in nx.topological_sort(dag):
-        keys = zip(*(columns[parent] for parent in dag.pred[node]), strict=True)
-        below = np.array([tables[node][key] for key in [*map(", ".join, keys)] or [""]])
-        codes = (below[:, :-1] < rng.random((n_rows, 1))).sum(axis=1)
-        columns[node] = np.array(levels[node].split(", "))[codes]
-    return GraphProblem(pd.DataFrame(columns).astype("category"), completed(dag))
+    network = read_bif(name)
+    rows = network.sample(trial.rows(5000), np.random.default_rng(trial.seed))
+    return GraphProblem(rows.astype("category"), completed(network.dag))
 
 
 NUMERIC: dict[str, Callable[[Trial], GraphProblem]] = {

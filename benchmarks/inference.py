@@ -1,6 +1,5 @@
 """Imputation on real tables, the coverage of multiple imputation, and exact discrete queries."""
 
-import re
 import warnings
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
+from benchmarks.discrete_networks import read_bif
 from benchmarks.harness import Metrics, Skip, Study, Timer, Trial, best_time, main, require
 from benchmarks.ours import flow_density
 from benchmarks.reference import read_table, reference_path
@@ -121,20 +121,9 @@ class _Findings(NamedTuple):
 def _alarm(trial: Trial) -> _Findings:
     if trial.quick:
         raise Skip
-    text, rng = reference_path("graphs/alarm.bif").read_text(), np.random.default_rng(trial.seed)
-    levels = dict(re.findall(r"variable (\w+) \{\s*type discrete \[ \d+ \] \{ (.*?) \}", text))
-    found = re.findall(r"probability \( (\w+)(?: \| (.*?))? \) \{(.*?)\}", text, re.S)
-    parents = {node: re.findall(r"\w+", own) for node, own, _ in found}
-    bodies, dag = {node: body for node, _, body in found}, nx.DiGraph(parents).reverse()
-    table = pd.DataFrame(index=range(11_000))
-    for node in nx.topological_sort(dag):
-        column = np.empty(len(table), object)
-        for given, numbers in re.findall(r"(?:\((.*?)\)|table) (.*?);", bodies[node]):
-            rows = (table[parents[node]] == re.findall(r"\w+", given)).all(axis=1)
-            p = np.array(numbers.split(", "), float)
-            column[rows] = rng.choice(levels[node].split(", "), rows.sum(), p=p / p.sum())
-        table[node] = column
-    case = _Findings(dag, table[1000:], table[:1000])
+    network, rng = read_bif("alarm"), np.random.default_rng(trial.seed)
+    table = network.sample(11_000, rng).astype(str)
+    case = _Findings(network.dag, table[1000:], table[:1000])
     rows = case.rows.drop(columns=case.target)
     return case._replace(rows=rows.where(rng.random(rows.shape).argsort(axis=1) < 10))
 
@@ -155,7 +144,10 @@ def _pgmpy(case: _Findings, trial: Trial) -> Metrics:
     from pgmpy.inference import VariableElimination
     from pgmpy.readwrite import BIFReader
 
-    engine = VariableElimination(BIFReader(str(reference_path("graphs/alarm.bif"))).get_model())
+    network = BIFReader(str(reference_path("graphs/alarm.bif"))).get_model()
+    engine = VariableElimination(network)
+    names = {node: {str(k): own for k, own in enumerate(network.states[node])} for node in network}
+    case = case._replace(rows=case.rows.replace(names))
 
     def ask(rows: pd.DataFrame) -> list:
         findings = (row.dropna().to_dict() for _, row in rows.iterrows())
