@@ -1,6 +1,7 @@
 """Imputation on real tables, the coverage of multiple imputation, and exact discrete queries."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -80,23 +81,35 @@ IMPUTATION = Study(
 _N_ROWS, _N_TABLES, _N_REPEATS, _SLOPE = 300, 20, 100, 0.5
 
 
-def _rubin(case: tuple[str, float], trial: Trial) -> Metrics:
-    """Pool the slope of y on x by Rubin's rules, with Barnard and Rubin's degrees of freedom."""
+def _coverage(interval: Callable, case: tuple[str, float], trial: Trial) -> Metrics:
     (lost, share), rng, covers = case, np.random.default_rng(trial.seed), []
     for _ in range(1 if trial.quick else _N_REPEATS):
         x, noise = rng.normal(size=(2, _N_ROWS))
         table = pd.DataFrame({"x": x, "y": _SLOPE * x + noise})
         for name in lost:
             table[name] = table[name].mask(rng.random(_N_ROWS) < share)
-        model = flow_density(None, trial).fit(table)
-        fits = [stats.linregress(own.x, own.y) for own in model.impute(table, _N_TABLES)]
-        slopes, errors = np.array([(fit.slope, fit.stderr) for fit in fits]).T
-        between = (1 + 1 / _N_TABLES) * slopes.var(ddof=1)
-        total = np.mean(errors**2) + between
-        fraction = between / total
-        freedom = 1 / (fraction**2 / (_N_TABLES - 1) + 1 / ((1 - fraction) * (_N_ROWS - 2)))
-        covers.append(abs(slopes.mean() - _SLOPE) < stats.t.ppf(0.975, freedom) * total**0.5)
+        slope, error, freedom = interval(table, trial)
+        covers.append(abs(slope - _SLOPE) < stats.t.ppf(0.975, freedom) * error)
     return {"coverage": 100 * np.mean(covers)}
+
+
+def _complete_rows(table: pd.DataFrame, trial: Trial) -> tuple[float, float, float]:
+    """Use least squares, whose interval is exact here, and so shows the luck of the tables."""
+    rows = table.dropna()
+    fit = stats.linregress(rows.x, rows.y)
+    return fit.slope, fit.stderr, len(rows) - 2
+
+
+def _rubin(table: pd.DataFrame, trial: Trial) -> tuple[float, float, float]:
+    """Pool the slope of y on x by Rubin's rules, with Barnard and Rubin's degrees of freedom."""
+    model = flow_density(None, trial).fit(table)
+    fits = [stats.linregress(own.x, own.y) for own in model.impute(table, _N_TABLES)]
+    slopes, errors = np.array([(fit.slope, fit.stderr) for fit in fits]).T
+    between = (1 + 1 / _N_TABLES) * slopes.var(ddof=1)
+    total = np.mean(errors**2) + between
+    fraction = between / total
+    freedom = 1 / (fraction**2 / (_N_TABLES - 1) + 1 / ((1 - fraction) * (_N_ROWS - 2)))
+    return slopes.mean(), total**0.5, freedom
 
 
 RUBIN = Study(
@@ -104,7 +117,10 @@ RUBIN = Study(
         f"{lost}-{share:.0%}-missing": partial(lambda case, _: case, (lost, share))
         for lost, share in [("xy", 0.2), ("x", 0.5), ("y", 0.5)]
     },
-    methods={"ours": _rubin},
+    methods={
+        "complete-rows": partial(_coverage, _complete_rows),
+        "ours": partial(_coverage, _rubin),
+    },
     metrics={"coverage": "How often the 95% interval of a pooled slope covers it, per cent"},
 )
 

@@ -13,7 +13,9 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.impute import KNNImputer
 from sklearn.mixture import GaussianMixture
 from sklearn.utils import _safe_indexing
@@ -22,15 +24,22 @@ from benchmarks.graphs import draw, make_graph
 from benchmarks.harness import Metrics, Skip, Study, Timer, Trial, best_time, main
 from sklearn_grf import (
     BNInverter,
+    CausalEffect,
+    DAGSearch,
     FunnelFlow,
     GraphicalFlowDensity,
     GraphicalOutlierDetector,
+    GraphicalRegressor,
     SIReNVAE,
+    check_dag,
 )
 
 # A call is left out if fewer rows suggest that it would take longer than this.
 _MAX_SECONDS = 6
 _N_TRAIN, _N_TEST = 1000, 10_000
+# Calls that learn from their rows need this many.
+_LEARNING, _FEWEST_ROWS = ("epoch", "fit", "boosting-fit", "check"), 100
+_FULLY_FITTED = ("regressor", "effect", "search")
 _MASKED = ("grf", "affine", "monotonic", "continuous")
 
 # One epoch gives a model whose calls cost what a finished one's do.
@@ -51,11 +60,11 @@ class Subject:
         table = self.X if table is None else table
         return _safe_indexing(table, np.arange(n_rows) % len(table))
 
-    def with_gaps(self, n_rows: int) -> Any:
-        """Return rows with one missing cell each."""
+    def with_missing(self, n_rows: int) -> Any:
+        """Return rows with one missing value each."""
         X = self.rows(n_rows)
-        gaps = np.random.default_rng(0).integers(X.shape[1], size=(n_rows, 1)) == range(X.shape[1])
-        return X.mask(gaps) if isinstance(X, pd.DataFrame) else np.where(gaps, np.nan, X)
+        lost = np.random.default_rng(0).integers(X.shape[1], size=(n_rows, 1)) == range(X.shape[1])
+        return X.mask(lost) if isinstance(X, pd.DataFrame) else np.where(lost, np.nan, X)
 
     def cell(self, position: int) -> dict:
         """Return one column's first value, as evidence or an intervention."""
@@ -115,6 +124,24 @@ def _with_latents(estimator: type, dag: nx.DiGraph, X: Any) -> Subject:
     return Subject(model, test, y_test)
 
 
+def _regressor(dag: nx.DiGraph, X: Any) -> Subject:
+    """Predict the last column from all others."""
+    (train, test), (y, y_test) = _split(X[:, :-1]), _split(X[:, -1])
+    peers = {"boosting": HistGradientBoostingRegressor(random_state=0).fit(train, y)}
+    return Subject(GraphicalRegressor(random_state=0, verbose=0).fit(train, y), test, y_test, peers)
+
+
+def _effect(dag: nx.DiGraph, X: Any) -> Subject:
+    """Estimate the effect along an edge into the node that has the most parents."""
+    (train, test), outcome = _split(X), max(dag, key=dag.in_degree)
+    model = CausalEffect(dag, max(dag.pred[outcome]), outcome, random_state=0)
+    return Subject(model.fit(train), test)
+
+
+def _search(dag: nx.DiGraph, X: Any) -> Subject:
+    return Subject(DAGSearch(verbose=0), X[_N_TRAIN:], peers={"dag": dag})
+
+
 def _multiply(subject: Subject, n_rows: int) -> Callable[[], object]:
     """Do one multiplication for each weight and row, in large and efficient products."""
     n_weights = sum(weight.numel() for weight in subject.model.module_.parameters())
@@ -126,7 +153,6 @@ def _multiply(subject: Subject, n_rows: int) -> Callable[[], object]:
 
 def _epoch(subject: Subject, n_rows: int) -> Callable[[], object]:
     """Train a copy of the model for one more epoch."""
-    n_rows = max(n_rows, 2)
     y = None if subject.hidden is None else subject.rows(n_rows, subject.hidden)
     model = object.__new__(type(subject.model))
     vars(model).update(vars(subject.model), warm_start=True)
@@ -135,17 +161,32 @@ def _epoch(subject: Subject, n_rows: int) -> Callable[[], object]:
     return partial(model.fit, subject.rows(n_rows), y)
 
 
+def _fit(subject: Subject, n_rows: int, peer: str | None = None) -> Callable[[], object]:
+    """Fit anew, with default parameters."""
+    y = None if subject.hidden is None else subject.rows(n_rows, subject.hidden)
+    model = clone(subject.peers[peer] if peer else subject.model)
+    return partial(model.fit, subject.rows(n_rows), y)
+
+
 Call = Callable[[Subject, int], Callable[[], object]]
 
 
-def _on_rows(method: str, peer: str | None = None, gaps: bool = False) -> Call:
+def _on_rows(method: str, peer: str | None = None, missing: bool = False) -> Call:
     def call(subject: Subject, n_rows: int) -> Callable[[], object]:
         if peer and peer not in subject.peers:
             raise Skip(f"{peer} takes only numbers")
-        X = subject.with_gaps(n_rows) if gaps else subject.rows(n_rows)
+        X = subject.with_missing(n_rows) if missing else subject.rows(n_rows)
         return partial(getattr(subject.peers[peer] if peer else subject.model, method), X)
 
     return call
+
+
+def _attribute(subject: Subject, n_rows: int) -> Callable[[], object]:
+    types = subject.model.column_types_
+    if len(types) > 201:
+        raise Skip("too many nodes")
+    target = [name for name, own in types.items() if own != "categorical"][-1]
+    return partial(subject.model.attribute, subject.rows(n_rows), target)
 
 
 def _inverse(subject: Subject, n_rows: int) -> Callable[[], object]:
@@ -163,7 +204,7 @@ _FLOW_CALLS: dict[str, Call] = {
 }
 _EVIDENCE: dict[str, Call] = {
     "evidence": lambda s, n: partial(s.model.sample, n, evidence=s.cell(-1)),
-    "score-gaps": _on_rows("score_samples", gaps=True),
+    "score-missing": _on_rows("score_samples", missing=True),
 }
 _NODEWISE_CALLS: dict[str, Call] = {
     "mixture": _on_rows("score_samples", "mixture"),
@@ -172,15 +213,29 @@ _NODEWISE_CALLS: dict[str, Call] = {
     "explain": _on_rows("explain", "detector"),
     "do": lambda s, n: partial(s.model.sample, n, do=s.cell(0)),
     "counterfactual": lambda s, n: partial(s.model.counterfactual, s.rows(n), s.cell(0)),
+    "conditional": lambda s, n: lambda: s.model.conditional(s.rows(n), *s.cell(0)).mean(),
+    "attribute": _attribute,
     **_EVIDENCE,
-    "impute": _on_rows("impute", gaps=True),
-    "knn": _on_rows("transform", "knn", gaps=True),
+    "impute": _on_rows("impute", missing=True),
+    "knn": _on_rows("transform", "knn", missing=True),
 }
 _INVERTER_CALLS: dict[str, Call] = {
     **{name: _FLOW_CALLS[name] for name in ("floor", "epoch", "score", "transform")},
     "posterior": _on_rows("sample_posterior"),
     "log-q": lambda s, n: partial(s.model.score_posterior, s.rows(n), s.rows(n, s.hidden)),
     "sample": lambda s, n: partial(s.model.sample, n, evidence=s.rows(1)),
+}
+_REGRESSOR_CALLS: dict[str, Call] = {
+    "fit": _fit,
+    "boosting-fit": partial(_fit, peer="boosting"),
+    "predict": _on_rows("predict"),
+    "boosting": _on_rows("predict", "boosting"),
+    "quantiles": lambda s, n: partial(s.model.predict_quantiles, s.rows(n), [0.05, 0.95]),
+}
+_EFFECT_CALLS: dict[str, Call] = {"fit": _fit, "predict": _on_rows("predict")}
+_SEARCH_CALLS: dict[str, Call] = {
+    "fit": _fit,
+    "check": lambda s, n: partial(check_dag, s.peers["dag"], s.rows(n)),
 }
 
 MODELS: dict[str, tuple[Callable[[nx.DiGraph, Any], Subject], dict[str, Call]]] = {
@@ -193,6 +248,9 @@ MODELS: dict[str, tuple[Callable[[nx.DiGraph, Any], Subject], dict[str, Call]]] 
         _FLOW_CALLS | {"posterior": _on_rows("sample_posterior")} | _EVIDENCE,
     ),
     "inverter": (partial(_with_latents, BNInverter), _INVERTER_CALLS),
+    "regressor": (_regressor, _REGRESSOR_CALLS),
+    "effect": (_effect, _EFFECT_CALLS),
+    "search": (_search, _SEARCH_CALLS),
 }
 
 
@@ -211,10 +269,11 @@ def _case(model: str, shape: str, n_nodes: int, n_rows: int, trial: Trial) -> tu
 def _time(name: str, call: Call, case: tuple[Subject, int], trial: Trial) -> Metrics:
     """Work up to the case's rows by factors of ten, and give up where that gets slow."""
     subject, n_rows = case
-    if (name, n_rows) == ("epoch", 1):
+    if name in _LEARNING and n_rows < _FEWEST_ROWS:
         raise Skip()
     seconds: list[float] = []
-    for size in [10**power for power in range(7) if 10**power <= n_rows]:
+    fewest = _FEWEST_ROWS if name in _LEARNING else 1
+    for size in [10**power for power in range(7) if fewest <= 10**power <= n_rows]:
         if (name, size) not in subject.timers:
             if len(seconds) > 1 and seconds[-1] + 10 * (seconds[-1] - seconds[-2]) > _MAX_SECONDS:
                 raise Skip(f"{size // 10} rows took {seconds[-1]:.1f} s")
@@ -232,9 +291,9 @@ _NODES = {"sparse": (10, 100, 1000), "chain": (100, 1000), "hub": (201,), "full"
 
 
 def _graphs(model: str) -> list[tuple[str, int]]:
-    """Leave out shapes that make no difference, and large graphs for the dense masked flows."""
-    shapes = ["sparse"] if model in ("frame", "funnel") else list(_NODES)
-    limit = 201 if model in _MASKED else 1000
+    """Leave out shapes that make no difference, and graphs whose full fits would take long."""
+    shapes = ["sparse"] if model in ("frame", "funnel", *_FULLY_FITTED) else list(_NODES)
+    limit = 100 if model in _FULLY_FITTED else 1000
     return [(shape, n) for shape in shapes for n in _NODES[shape] if n <= limit]
 
 
@@ -244,7 +303,7 @@ STUDIES = [
             f"{model}-{shape}-{n_nodes}-{n_rows}": partial(_case, model, shape, n_nodes, n_rows)
             for shape, n_nodes in _graphs(model)
             for n_rows in (1, 100, 10_000, 1_000_000)
-            if n_nodes * n_rows <= 10**7
+            if n_nodes * n_rows <= 10**7 and (n_rows <= _N_TEST or model not in _FULLY_FITTED)
         },
         methods={name: partial(_time, name, call) for name, call in calls.items()},
         metrics={"time_{clock}": f"{model}, {{clock}} ms"},

@@ -22,6 +22,8 @@ from sklearn_grf.table import find_label, like
 
 # A new category in this share of a table's rows is too rare to move its shares.
 _FEW_NEW = 0.01
+# Time grows with the square of the target's ancestors, and at this many a row can take a minute.
+_MAX_CAUSES = 500
 
 
 class AttributionMixin(GenerativeMixin):
@@ -107,6 +109,11 @@ class AttributionMixin(GenerativeMixin):
                 "boolean column that says what you want explained."
             )
         causes = nx.ancestors(self.dag_, target) | {target}
+        if len(causes) > _MAX_CAUSES:
+            raise ValueError(
+                f"{target!r} has {len(causes) - 1:,} ancestors, and attribute takes fewer than "
+                f"{_MAX_CAUSES}. Fit a model to the nodes that lie nearest to it."
+            )
         for cause in sorted(causes - {target}, key=place.__getitem__):
             check_determined(self.dag_, [cause], [target])
         check_determined(self.dag_, [target])
