@@ -18,6 +18,7 @@ from sklearn_grf.estimators._base import (
     weighted_mean,
 )
 from sklearn_grf.estimators._calibration import CalibrationMixin, raw_numbers
+from sklearn_grf.estimators._latent import fresh_names
 from sklearn_grf.estimators._parameters import check_choice, check_count, check_flag, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.fitting import (
@@ -262,7 +263,8 @@ class BNInverter(CalibrationMixin, GraphicalEstimator):
             self._read_y(y, None)
         if dag is None and self.latent is None and not simulated:
             raise ValueError("With dag=None, name the hidden nodes of log_joint in latent=[...].")
-        self._bind_latent(dag, labels, n_columns, _names_in(y) if simulated else [], known=True)
+        names = _names_in(y, labels or []) if simulated else []
+        self._bind_latent(dag, labels, n_columns, names, known=True)
         self.inverse_dag_ = invert_dag(self.dag_, self.latent_names_)
         if not factorises(self.flow) and any(isinstance(k, int) for k in self._supports().values()):
             raise ValueError(f'flow={self.flow!r} has no discrete latents. Use flow="nodewise".')
@@ -327,9 +329,9 @@ class BNInverter(CalibrationMixin, GraphicalEstimator):
         return y
 
 
-def _names_in(y: Any) -> list:
+def _names_in(y: Any, columns: list) -> list:
     labels = column_labels(y)
     if labels is not None and all(isinstance(label, str) for label in labels):
         return labels
     shape = np.asarray(y).shape
-    return [f"z{i}" for i in range(shape[1] if len(shape) > 1 else 1)]
+    return fresh_names(shape[1] if len(shape) > 1 else 1, columns)

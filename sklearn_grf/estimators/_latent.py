@@ -176,3 +176,11 @@ def _check_support(declared: Any, where: str) -> Any:
     return check_type(
         declared or "real", f"{where}, if not a number of classes,", ("real", "positive")
     )
+
+
+def fresh_names(count: int, taken: list[Hashable]) -> list[str]:
+    """Return names for latents that no column has."""
+    prefix = "z"
+    while any(f"{prefix}{i}" in taken for i in range(count)):
+        prefix += "_"
+    return [f"{prefix}{i}" for i in range(count)]

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_grf.estimators._latent import PosteriorMixin
-from sklearn_grf.fitting import BENT, Folds, describe_network, posterior_draws
+from sklearn_grf.fitting import BENT, Folds, describe_network, fit_uncertainty, posterior_draws
 from sklearn_grf.graph import Structure
 from sklearn_grf.nn.latent import Autoencoder
+from sklearn_grf.nn.uncertainty import Uncertainty
 from sklearn_grf.table import Data, Table, find_label
 
 # The thesis's threshold of activity.
@@ -88,6 +89,8 @@ class ReportingMixin(PosteriorMixin):
         n_rows = _LINEAR_ROWS if self._is_linear else _OTHER_ROWS
         rows, table = data[: min(n_rows, _MAX_VALUES // len(self.dag_))], self._table
         draws = posterior_draws(module, self._standardized(rows)).astype(np.float64)
+        if self._has_graph and self._is_network():
+            self._uncertainty = _fit_uncertainty(module.network, rows, draws[:, 0])
         x, z = np.split(draws, [self.n_features_in_], axis=2)
         if rows.observed.all():
             x[:] = rows.values[:, None]
@@ -123,6 +126,17 @@ class ReportingMixin(PosteriorMixin):
             self._anchor_nodes(),
             self._is_linear and all(warp.is_linear for warp in table.warps.values()),
         )
+
+
+def _fit_uncertainty(flow: Any, rows: Data, drawn: NDArray) -> Mapping[int, Uncertainty]:
+    """Return it for the nodes that setting a column can reach, given a draw of all in each row."""
+    n_columns = rows.values.shape[1]
+    hidden = (0, 0), (0, drawn.shape[1] - n_columns)
+    children = {child for own in flow.structure.children[:n_columns] for child in own}
+    reached = np.isin(range(drawn.shape[1]), [*children, *flow.structure.descendants(children)])
+    scored = np.pad(rows.observed & rows.natural, hidden, constant_values=True) & reached
+    values, intervened = drawn.astype(np.float32), np.pad(rows.intervened, hidden)
+    return fit_uncertainty(flow, replace(rows, values=values, intervened=intervened), scored)
 
 
 def _activity(draws: NDArray, share: NDArray) -> float:

@@ -16,6 +16,7 @@ from sklearn_grf.estimators._base import Chunk, GraphicalEstimator, to_numpy
 from sklearn_grf.estimators._confounding import withheld_columns
 from sklearn_grf.estimators._counterfactual import CounterfactualMixin
 from sklearn_grf.estimators._imputation import ImputationMixin
+from sklearn_grf.estimators._latent import fresh_names
 from sklearn_grf.estimators._parameters import check_choice, check_count, documented
 from sklearn_grf.estimators._query import Query
 from sklearn_grf.estimators._reporting import ReportingMixin
@@ -240,7 +241,7 @@ class SIReNVAE(
         return {"prior": self.prior, "posterior": self.posterior, "decoder": decoder}
 
     def _bind(self, dag: Any, labels: list | None, n_columns: int, y: Any) -> None:
-        names = _fresh_names(self.n_components, labels or [])
+        names = fresh_names(self.n_components, labels or [])
         self._bind_latent(dag, labels, n_columns, names, known=False)
         if len(self.dag_) > MAX_NODES:
             raise ValueError(
@@ -375,10 +376,3 @@ class SIReNVAE(
             with torch.no_grad():
                 parts.append(to_numpy(self._network("This check", x.dtype).to_normal(x)))
         return np.concatenate(parts)
-
-
-def _fresh_names(count: int, taken: list[Hashable]) -> list[str]:
-    prefix = "z"
-    while any(f"{prefix}{i}" in taken for i in range(count)):
-        prefix += "_"
-    return [f"{prefix}{i}" for i in range(count)]

@@ -136,3 +136,16 @@ def test_a_line_has_the_variance_of_least_squares():
     expected = noise * (design @ np.linalg.inv(design.T @ design) * design).sum(1)
     found = uncertainty.variance(torch.from_numpy(values)) * uncertainty.spread**2
     np.testing.assert_allclose(found, expected, rtol=0.1)
+
+
+def test_a_model_with_hidden_nodes_refuses_too():
+    rng = np.random.default_rng(0)
+    u, w, *noise = rng.normal(size=(6, 800))
+    X = pd.DataFrame({"w": w, "t": by_threshold(w, rng), "a": u + noise[0], "b": u + noise[1]})
+    X["y"] = np.sin(2 * w) + 0.3 * u + 0.3 * noise[2]
+    dag = DAG | {"a": ["u"], "b": ["u"], "y": ["w", "t", "u"]}
+    model = sklearn_grf.SIReNVAE(dag, max_epochs=10, random_state=0).fit(X)
+    for query in (lambda do: model.sample(500, 0, do=do), lambda do: model.counterfactual(X, do)):
+        with pytest.raises(ValueError, match="do not determine 'y'"):
+            query({"t": 1})
+        assert query({"w": 0.5}).y.notna().all()
