@@ -14,7 +14,7 @@ demo: $(VENV)/.installed-plot
 
 # One thread for each worker, or they would compete for the cores.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -31,6 +31,12 @@ def _simulation(request):
         yield simulation
 
 
+@pytest.fixture(autouse=True)
+def _global_seed():
+    """Repeats the fits that have no `random_state`."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture
 def cuda(device, _simulation):
     """Makes "cuda" a device. It is the simulation, or None where the GPU is real."""

@@ -19,7 +19,6 @@ from sklearn_grf.graph import Structure
 
 # The epochs that the run can afford.
 _DENSITY_EPOCHS = {"circuit": 300, "tree": 300, "ecoli": 300, "protein": 150, "air": 150}
-_CONTINUOUS_EPOCHS = 80
 
 
 class Case(NamedTuple):
@@ -35,9 +34,7 @@ def density(case: Case, trial: Trial, flow: str = "grf", **parameters: Any) -> M
     dag = case.problem.dag
     sizes = size(case.name, case.budget, flow, Structure.from_dag(dag, list(dag)))
     model = GraphicalFlowDensity(dag, flow=flow, column_types="continuous", **sizes)
-    model.set_params(
-        max_epochs=_CONTINUOUS_EPOCHS if flow == "continuous" else _DENSITY_EPOCHS[case.name]
-    )
+    model.set_params(max_epochs=_DENSITY_EPOCHS[case.name])
     metrics = fit_and_score(model.set_params(**parameters), case.problem, trial) | sizes
     return (
         metrics if parameters else metrics | inversion.measure_inversion(model, case.problem.test)

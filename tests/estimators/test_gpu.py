@@ -19,10 +19,6 @@ pytestmark = [
 ]
 
 
-def known_fault(reason):
-    return pytest.mark.xfail(reason=reason, raises=(AssertionError, RuntimeError))
-
-
 def make_table(n_rows=80):
     rng = np.random.default_rng(0)
     z, a, b = rng.normal(size=(3, n_rows))
@@ -145,17 +141,13 @@ def test_the_sign_bit_of_a_missing_value_does_not_matter():
 WEIGHTS = torch.tensor([1.0, 0.5], dtype=torch.float64)
 
 
-def with_a_distribution(nodes):
-    return log_joint(nodes) + torch.distributions.Gamma(3.0, 1.0).log_prob(nodes["z"] ** 2 + 1)
+def with_host_tensors(nodes):
+    prior = torch.distributions.Gamma(3.0, 1.0).log_prob(nodes["z"] ** 2 + 1)
+    return log_joint(nodes) + prior + torch.stack([nodes["z"], nodes["a"]], dim=-1) @ WEIGHTS
 
 
-def with_a_constant(nodes):
-    return log_joint(nodes) + torch.stack([nodes["z"], nodes["a"]], dim=-1) @ WEIGHTS
-
-
-@pytest.mark.parametrize("function", [with_a_distribution, with_a_constant])
-def test_a_log_joint_that_works_on_the_cpu_goes_on_working(function):
-    model = fitted("inverter-log-joint", log_joint=function, flow="affine", n_blocks=1)
+def test_a_log_joint_that_works_on_the_cpu_goes_on_working():
+    model = fitted("inverter-log-joint", log_joint=with_host_tensors, flow="affine", n_blocks=1)
     assert model.score(NUMBERS[:5]) == pytest.approx(on_cpu(model).score(NUMBERS[:5]), abs=1e-3)
 
 

@@ -87,7 +87,7 @@ def test_pickle_keeps_scores_and_samples(chain, flow):
 
 def test_search_over_graphs_prefers_the_true_one(chain):
     graphs = [[], [("a", "c"), ("c", "b")], CHAIN]
-    search = GridSearchCV(GraphicalFlowDensity(max_epochs=3), {"dag": graphs}, cv=2, n_jobs=2)
+    search = GridSearchCV(GraphicalFlowDensity(max_epochs=3, random_state=0), {"dag": graphs}, cv=2)
     assert search.fit(chain).best_params_ == {"dag": CHAIN}
 
 
