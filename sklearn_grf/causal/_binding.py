@@ -19,7 +19,7 @@ from sklearn_grf.causal._identify import (
 )
 from sklearn_grf.causal._rows import OUTCOME, Rows
 from sklearn_grf.graph import as_dag, bind, find_nearest, list_names
-from sklearn_grf.table import Data, Layout
+from sklearn_grf.table import Data, Layout, find_subjects
 
 # A node without a column is taken for a misspelling if this much of its name is a column's.
 _LOOKALIKE = 0.75
@@ -137,7 +137,12 @@ def read_rows(
 
     # The other columns play no part, but they tell copies of a row from rows that agree by chance.
     others = (_comparable(used[label]) for label in used.columns.difference(labels, sort=False))
-    data = data[data.weight > 0].with_values(np.column_stack([numbers, *others])).canonical(seed)
+    data = data[data.weight > 0].with_values(np.column_stack([numbers, *others]))
+    if data.group.max() < 0 and strategy.covariates:
+        traits = numbers[:, list(map(labels.index, strategy.covariates))]
+        subject = find_subjects(traits, data.values)
+        data = data if subject is None else replace(data, group=subject)
+    data = data.canonical(seed)
     n_levels = tuple(len(categories or ()) for categories in layout.categories)
     values = np.asfortranarray(data.values[:, : len(labels)])
     return layout, Rows(values, n_levels, data.weight, data.group)

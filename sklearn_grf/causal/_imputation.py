@@ -32,6 +32,8 @@ _N_PROPOSALS = 8
 _N_DONORS = 10
 # A number with at most this many values is proposed as a donor's value, and not by its residual.
 _FEW_VALUES = 20
+# The share of a column's values in each of its tails.
+_TAIL = 0.05
 
 
 def impute(rows: Rows, roots: Sequence[int], chain: Sequence[int], link: str, seed: int) -> NDArray:
@@ -63,15 +65,50 @@ def impute(rows: Rows, roots: Sequence[int], chain: Sequence[int], link: str, se
             given = [i for i in order[: max(order.index(j), len(roots))] if i != j]
             later = [model for model in models if order.index(model.column) > order.index(j)]
             lacking = np.flatnonzero(missing[:, j])
-            options = np.vstack([values[lacking, j], proposals.draw(j, given, lacking, rng)])
-            trial = np.tile(values[lacking].T, len(options)).T
-            trial[:, j] = options.ravel()
-            fit = sum(model.log_likelihood(trial) for model in later) + rng.gumbel(size=len(trial))
-            values[lacking, j] = options[fit.reshape(options.shape).argmax(0), range(len(lacking))]
+            _choose(values, j, lacking, proposals.draw(j, given, lacking, rng), 0, later, rng)
+            if not rows.n_levels[j] and len(np.unique(values[:, j])) > _FEW_VALUES:
+                _choose(values, j, *_tail_steps(values[:, j], lacking, rng), later, rng)
             proposals.update(j)
         if sweep >= _BURN_IN:
             draws.append(values[missing])
     return np.array(draws)
+
+
+def _choose(
+    values: NDArray,
+    j: int,
+    lacking: NDArray,
+    proposed: NDArray,
+    log_prior: NDArray | float,
+    later: list[Conditional],
+    rng: np.random.Generator,
+) -> None:
+    """Let some values of a column each choose between itself and its proposals."""
+    if not len(lacking):
+        return
+    options = np.vstack([values[lacking, j], proposed])
+    trial = np.tile(values[lacking].T, len(options)).T
+    trial[:, j] = options.ravel()
+    fit = sum(model.log_likelihood(trial) for model in later) + rng.gumbel(size=len(trial))
+    best = (fit.reshape(options.shape) + log_prior).argmax(0)
+    values[lacking, j] = options[best, np.arange(len(lacking))]
+
+
+def _tail_steps(x: NDArray, lacking: NDArray, rng: np.random.Generator) -> tuple[NDArray, ...]:
+    """Return the rows that lie in a tail, random steps from them, and the log-prior of each option.
+
+    Donors are too rare there to offer the value that an extreme outcome calls for. So those rows
+    also take a symmetric step, within an exponential tail (Tjelmeland, 2004).
+    """
+    middle = x.clip(*np.quantile(x, [_TAIL, 1 - _TAIL]))
+    lacking = lacking[(x != middle)[lacking]]
+    sides, start = np.sign(x - middle).astype(int), middle[lacking]
+    mean_excess = np.bincount(sides + 1, np.abs(x - middle)) / np.bincount(sides + 1).clip(1)
+    side, scale = sides[lacking], mean_excess[sides[lacking] + 1]
+    steps = rng.standard_normal((1 + _N_PROPOSALS, len(lacking))) * scale
+    proposed = x[lacking] + steps[0] + steps[1:]
+    excess = side * (np.vstack([x[lacking], proposed]) - start) / scale
+    return lacking, proposed, np.where(excess > 0, -excess, -np.inf)
 
 
 def _learn_chain(
@@ -128,5 +165,5 @@ class _Proposals:
         if len(np.unique(x)) <= _FEW_VALUES:
             return x[donor]
         residual = (x - mean)[donor]
-        noise = (x - mean).std() * rng.standard_t(3, shape) / 3**0.5
+        noise = (x - mean).std() * rng.standard_normal(shape)
         return mean[lacking] + (1 - _SMOOTHING**2) ** 0.5 * residual + _SMOOTHING * noise

@@ -28,7 +28,10 @@ def neighbours_agree(rows: Rows, inputs: Factors, fit: GLM) -> bool:
 
 
 def coded_columns(rows: Rows, columns: list[int], fit: GLM) -> list[int]:
-    """Return the numeric columns whose values have effects of their own, as site numbers do."""
+    """Return the numeric columns whose values have effects of their own, as site numbers do.
+
+    The clearest come first, for as long as they have no more codes than one column may have.
+    """
     found = []
     for j in columns:
         levels, level = np.unique(rows.values[:, j], return_inverse=True)
@@ -38,5 +41,7 @@ def coded_columns(rows: Rows, columns: list[int], fit: GLM) -> list[int]:
             variance = np.maximum(seen, fit.dispersion * np.bincount(level, fit.curvature))
             statistic = (np.bincount(level, fit.score) ** 2 / variance).sum()
             if statistic > chdtri(len(levels), LEVEL / len(columns)):
-                found.append(j)
-    return found
+                found.append((statistic / len(levels), len(levels), j))
+    found.sort(reverse=True)
+    n_codes = np.cumsum([size for _, size, _ in found])
+    return [j for *_, j in found[: np.searchsorted(n_codes, _MAX_CODES, "right")]]

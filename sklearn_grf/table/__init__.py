@@ -17,7 +17,7 @@ from sklearn_grf.table._frames import (
     take_rows,
 )
 from sklearn_grf.table._histogram import Histogram
-from sklearn_grf.table._repeats import independent_rows
+from sklearn_grf.table._repeats import find_subjects, independent_rows
 from sklearn_grf.table._sentinels import Squeeze
 from sklearn_grf.table._table import CHUNK_VALUES, Table
 from sklearn_grf.table._ties import Ties
@@ -46,6 +46,7 @@ __all__ = [
     "find_formula",
     "find_formulas",
     "find_label",
+    "find_subjects",
     "independent_rows",
     "layout_of",
     "like",

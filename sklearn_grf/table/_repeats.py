@@ -21,6 +21,10 @@ _POINT_MASS_RATIO = 10
 _MAX_LEVELS = 100
 # With fewer groups than this, a repeated pair of values is likelier a design than a subject.
 _MIN_GROUPS = 16
+# Errors that are clustered on this many subjects lose nothing, even if the rows were independent.
+_MIN_SUBJECTS = 50
+# With more groups than this for each row, their repeats are too few to matter.
+_GROUPS_PER_ROW = 0.75
 # Pairs among at most this many repeating columns are tried as the mark of a group.
 _MAX_MARKS = 8
 # Such a column repeats in this share of its rows, and of its values: point masses do not count.
@@ -95,9 +99,19 @@ def find_groups(distinct: NDArray) -> NDArray | None:
     for first, second in combinations(marks, 2):
         group = rank_rows(first, second)
         # Columns that repeat apart from each other make nearly as many pairs as there are rows.
-        if group.max() < min(1.5 * first.max(), 0.75 * n_rows):
+        if group.max() < min(1.5 * first.max(), _GROUPS_PER_ROW * n_rows):
             return group
     return None
+
+
+def find_subjects(traits: NDArray, measurements: NDArray) -> NDArray | None:
+    """Label rows that have all traits in common, if many do so and chance does not explain it."""
+    subject = rank_rows(*traits.T)
+    _, first = np.unique(subject, return_index=True)
+    _, distinct = np.unique(rank_rows(subject, *measurements.T), return_index=True)
+    count = np.bincount(subject[distinct])
+    is_common = _MIN_SUBJECTS <= len(count) <= _GROUPS_PER_ROW * count.sum()
+    return subject if is_common and not repeats_are_chance(traits[first], count) else None
 
 
 def independent_rows(x: NDArray, group: NDArray) -> NDArray:

@@ -427,3 +427,15 @@ def test_the_treated_are_not_guessed_from_the_order_of_names():
     expected = pytest.approx(fit(X, population="treated").estimate_, abs=0.01)
     assert fit(named, population="treated", contrast=("placebo", "drug")).estimate_ == expected
     assert fit(X.assign(t=X.t.map({1: "yes", 0: "no"})), population="treated").estimate_ == expected
+
+
+def test_repeated_measurements_of_one_subject_are_a_cluster():
+    rng = np.random.default_rng(0)
+    subjects = pd.DataFrame(rng.integers(30, size=(200, 5)), columns=[*"abcde"])
+    subjects["t"] = coin(rng, (subjects.a - 15) / 20)
+    X = subjects.assign(y=subjects.t + rng.normal(size=200)).loc[np.arange(1000) % 200]
+    X["y"] += rng.normal(0, 0.2, 1000)
+    dag = {"t": [*"abcde"], "y": [*"abcdet"]}
+    told = fit(X, dag, given={"groups": X.index})
+    assert fit(X, dag).std_error_ == pytest.approx(told.std_error_, rel=0.02)
+    assert told.std_error_ > 0.12
