@@ -94,7 +94,9 @@ def _choose(
     values[lacking, j] = options[best, np.arange(len(lacking))]
 
 
-def _tail_steps(x: NDArray, lacking: NDArray, rng: np.random.Generator) -> tuple[NDArray, ...]:
+def _tail_steps(
+    x: NDArray, lacking: NDArray, rng: np.random.Generator
+) -> tuple[NDArray, NDArray, NDArray]:
     """Return the rows that lie in a tail, random steps from them, and the log-prior of each option.
 
     Donors are too rare there to offer the value that an extreme outcome calls for. So those rows
