@@ -18,7 +18,7 @@ from benchmarks.problems import Problem, load_problem, make_ecoli
 
 
 @dataclass(frozen=True)
-class _Gaps:
+class _Incomplete:
     complete: Problem
     train: pd.DataFrame
     test: pd.DataFrame
@@ -39,43 +39,43 @@ class _Gaps:
         return np.sqrt(np.mean(errors[self.test.isna()] ** 2))
 
 
-def _load(name: str, trial: Trial) -> _Gaps:
+def _load(name: str, trial: Trial) -> _Incomplete:
     problem = load_problem(name, trial.rows(10_000), trial.seed, trial.rows(2000))
     rng = np.random.default_rng(trial.seed)
     train, test = (x.mask(rng.random(x.shape) < 0.2) for x in [problem.train, problem.test])
     exact = ExactGaussian(make_ecoli(1, random_state=0)) if name == "ecoli" else None
-    return _Gaps(problem, train, test, exact)
+    return _Incomplete(problem, train, test, exact)
 
 
-def _exact(gaps: _Gaps, trial: Trial) -> Metrics:
-    if gaps.exact is None:
+def _exact(case: _Incomplete, trial: Trial) -> Metrics:
+    if case.exact is None:
         raise Skip("there is no closed form")
-    return gaps.errors(gaps.exact.impute(gaps.test))
+    return case.errors(case.exact.impute(case.test))
 
 
-def _imputer(build: Callable[[int], Any], gaps: _Gaps, trial: Trial) -> Metrics:
+def _imputer(build: Callable[[int], Any], case: _Incomplete, trial: Trial) -> Metrics:
     scaler = StandardScaler()
     with Timer() as fitting:
-        imputer = build(trial.seed).fit(scaler.fit_transform(gaps.train))
+        imputer = build(trial.seed).fit(scaler.fit_transform(case.train))
     with Timer() as imputing:
-        imputed = scaler.inverse_transform(imputer.transform(scaler.transform(gaps.test)))
-    return gaps.errors(imputed) | fitting.metrics("fit") | imputing.metrics("impute")
+        imputed = scaler.inverse_transform(imputer.transform(scaler.transform(case.test)))
+    return case.errors(imputed) | fitting.metrics("fit") | imputing.metrics("impute")
 
 
-def _ours(gaps: _Gaps, trial: Trial) -> Metrics:
+def _ours(case: _Incomplete, trial: Trial) -> Metrics:
     with Timer() as complete:
-        flow_density(gaps.complete.dag, trial).fit(gaps.complete.train)
+        flow_density(case.complete.dag, trial).fit(case.complete.train)
     with Timer() as fitting:
-        model = flow_density(gaps.complete.dag, trial).fit(gaps.train)
+        model = flow_density(case.complete.dag, trial).fit(case.train)
     with Timer() as imputing:
-        imputed = model.impute(gaps.test)
-    metrics = gaps.errors(imputed) | fitting.metrics("fit") | imputing.metrics("impute")
+        imputed = model.impute(case.test)
+    metrics = case.errors(imputed) | fitting.metrics("fit") | imputing.metrics("impute")
     metrics |= {
         "slower_cpu": fitting.cpu / complete.cpu,
         "slower_wall": fitting.wall / complete.wall,
     }
-    if gaps.exact is not None:
-        metrics["gap"] = gaps.exact.score_samples(gaps.test).mean() - model.score(gaps.test)
+    if case.exact is not None:
+        metrics["gap"] = case.exact.score_samples(case.test).mean() - model.score(case.test)
     return metrics
 
 

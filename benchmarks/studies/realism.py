@@ -76,7 +76,9 @@ COMPLETE_ROWS = Study(
     slow=["nbn"],
 )
 AS_READ = Study(
-    cases={f"{name}-gaps": partial(_load, name, complete=False) for name in ["adult", "beijing"]},
+    cases={
+        f"{name}-incomplete": partial(_load, name, complete=False) for name in ["adult", "beijing"]
+    },
     methods={"ours": _fit_as_read},
     metrics={
         "nll": "Test negative log-likelihood with the table's own missing cells, nats per row",
