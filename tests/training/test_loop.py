@@ -35,12 +35,21 @@ class PressControlC(Callback):
         signal.raise_signal(signal.SIGINT)
 
 
+@pytest.fixture
+def _control_c():
+    """A shell starts a background job with this signal ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 class Poison(Callback):
     def on_grad_computed(self, net, named_parameters, **kwargs):
         for _, weight in named_parameters if len(net.history) > 4 else ():
             weight.data.fill_(np.nan)
 
 
+@pytest.mark.usefixtures("_control_c")
 def test_control_c_stops_a_fit_and_keeps_the_earlier_model():
     fitted = model(max_epochs=1).fit(TRAIN)
     scores = fitted.score_samples(TEST)
@@ -50,6 +59,7 @@ def test_control_c_stops_a_fit_and_keeps_the_earlier_model():
         assert_array_equal(fitted.score_samples(TEST), scores)
 
 
+@pytest.mark.usefixtures("_control_c")
 def test_control_c_stops_a_search():
     with pytest.raises(KeyboardInterrupt):
         GridSearchCV(model(callbacks=[PressControlC()]), {"n_blocks": [1, 2]}).fit(TRAIN)
