@@ -60,7 +60,8 @@ def read_contrasts(
     layout: Layout, seen: NDArray, strategy: Strategy, contrast: Any, population: str
 ) -> Contrasts:
     """Return what to compare: the given pair, each category with the first, or a slope."""
-    name, n_arms = layout.labels[TREATMENT], len(layout.categories[TREATMENT] or ())
+    name, arms = layout.labels[TREATMENT], layout.categories[TREATMENT] or ()
+    n_arms = len(arms)
     pairs = tuple((0.0, float(arm)) for arm in range(1, n_arms))
     if contrast is not None:
         if np.shape(contrast) != (2,):
@@ -88,7 +89,6 @@ def read_contrasts(
             f'population must be "all", since {exposure!r} is a dose here, and has no arms. To '
             "compare none with some, make it a column of True and False."
         )
-    arms = layout.categories[TREATMENT] or ()
     if population == "treated" and contrast is None and not _shows_the_treated(arms):
         raise ValueError(
             f"{name!r} has the categories {list_names(arms, 20)}, so say who the treated are, with "

@@ -65,7 +65,9 @@ def fit_continuous(
             best, losses = fit, its_losses
         if gain < _TOLERANCE:
             break
-    linear = (_fit_linear(response, parents, scale, weight) for scale in (_RAW, _LOGARITHMIC))
+    is_skewed = len(response.scales) > 1 or any(len(own.lines) > 1 for own in parents)
+    scales = (_RAW, _LOGARITHMIC) if is_skewed else (_RAW,)
+    linear = (_fit_linear(response, parents, scale, weight) for scale in scales)
     best, rows = max(best, *linear, key=lambda fit: fit.score(weight)), response.rows
     return Fit(
         best.log_likelihood * rows,

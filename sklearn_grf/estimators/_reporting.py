@@ -88,7 +88,8 @@ class ReportingMixin(PosteriorMixin):
         """Fix the latents' signs and scales, and describe the network, from canonical raw rows."""
         n_rows = _LINEAR_ROWS if self._is_linear else _OTHER_ROWS
         rows, table = data[: min(n_rows, _MAX_VALUES // len(self.dag_))], self._table
-        draws = posterior_draws(module, self._standardized(rows)).astype(np.float64)
+        standardized = self._standardized(data)
+        draws = posterior_draws(module, standardized[: len(rows)]).astype(np.float64)
         if self._has_graph and self._is_network():
             self._uncertainty = _fit_uncertainty(module.network, rows, draws[:, 0])
         x, z = np.split(draws, [self.n_features_in_], axis=2)
@@ -121,7 +122,7 @@ class ReportingMixin(PosteriorMixin):
             layout.categories,
             layout.labels,
             data,
-            self._standardized(data),
+            standardized,
             draws,
             self._anchor_nodes(),
             self._is_linear and all(warp.is_linear for warp in table.warps.values()),

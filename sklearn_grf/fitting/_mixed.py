@@ -5,7 +5,7 @@ from dataclasses import replace
 from sklearn_grf.fitting._flows import fit_flow, train_flow
 from sklearn_grf.fitting._network import fit_network, train_network
 from sklearn_grf.nn.mixed import MixedDensity
-from sklearn_grf.table import Data, Layout, Table
+from sklearn_grf.table import Data, Table
 from sklearn_grf.training import Trainer
 
 
@@ -33,10 +33,4 @@ def _rows(data: Data, columns: list[int]) -> Data:
 
 def _table(table: Table, columns: list[int]) -> Table:
     """Return the description of some columns."""
-
-    def chosen(each: list) -> list:
-        return [each[j] for j in columns]
-
-    layout = table.layout
-    lists = map(chosen, (layout.labels, layout.dtypes, layout.categories, layout.declared))
-    return Table(Layout(layout.library, *lists), chosen(table.columns))
+    return Table(table.layout.take(columns), [table.columns[j] for j in columns])

@@ -18,6 +18,10 @@ class Noise(ABC):
         """Draw from the standard normal distribution."""
         return math.sqrt(2) * torch.erfinv(2 * self.uniform(*shape, like=like) - 1)
 
+    def gumbel(self, *shape: int, like: Tensor) -> Tensor:
+        """Draw from the standard Gumbel distribution."""
+        return -(-self.uniform(*shape, like=like).log()).log()
+
     def __getitem__(self, rows: Tensor | slice) -> "Noise":
         """Return the source for some of the rows."""
         return self

@@ -220,10 +220,14 @@ class Layout:
         size = len(labels)
         return Layout(self.library, labels, [dtype] * size, [None] * size, [None] * size)
 
+    def take(self, columns: list[int]) -> "Layout":
+        """Return the form of a table of some of the columns."""
+        lists: tuple[list, ...] = self.labels, self.dtypes, self.categories, self.declared
+        return Layout(self.library, *([own[j] for j in columns] for own in lists))
+
     def without(self, j: int) -> "Layout":
         """Return the form of the table without column `j`."""
-        lists: tuple[list, ...] = self.labels, self.dtypes, self.categories, self.declared
-        return Layout(self.library, *(own[:j] + own[j + 1 :] for own in lists))
+        return self.take([*range(j), *range(j + 1, len(self.labels))])
 
     def with_binary_columns(self, numbers: NDArray) -> "Layout":
         """Make each numeric column that holds only zeros and ones categorical."""

@@ -68,7 +68,7 @@ def choose_draws(
             scores = _scores(flow, node, values.transpose(0, 1).flatten(1))
             shaped = scores.view(len(errors), len(own), -1, N_CANDIDATES)
             log_weight[own] += (shaped * errors[:, None, :, None]).sum(0)
-    gumbel = -(-noise.uniform(*log_weight.shape, like=x).log()).log()
+    gumbel = noise.gumbel(*log_weight.shape, like=x)
     chosen = (log_weight + gumbel).argmax(2, keepdim=True)[missing.nonzero()[:, 0]]
     return candidates.unflatten(1, (-1, N_CANDIDATES)).take_along_dim(chosen, 2)[..., 0]
 

@@ -117,7 +117,7 @@ class Inference(Objective):
         """Return for each row one of its draws, chosen by importance, which is nearer the truth."""
         chosen = []
         for z, log_weights in self._weighted(x, numbers, noise):
-            gumbel = -(-noise.uniform(*log_weights.shape, like=x).log()).log()
+            gumbel = noise.gumbel(*log_weights.shape, like=x)
             chosen.append(z.take_along_dim((log_weights + gumbel).argmax(1)[:, None, None], 1))
         return torch.cat(chosen)[:, 0]
 
